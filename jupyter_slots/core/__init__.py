@@ -1,0 +1,1 @@
+"""Slots, sizes, requests, statuses, errors and wire messages. Imports nothing else of ours."""

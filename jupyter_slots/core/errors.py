@@ -1,0 +1,69 @@
+"""Errors whose message names the cause and the fix. They cross the API as `{"error", "message"}`."""
+
+from typing import ClassVar
+
+
+class SlotsError(Exception):
+    """Something that the person who asked can read and act on."""
+
+    code: ClassVar[str] = "error"
+    http_status: ClassVar[int] = 500
+
+
+class InvalidError(SlotsError, ValueError):
+    """The input is malformed."""
+
+    code, http_status = "invalid", 400
+
+
+class UnauthenticatedError(SlotsError):
+    """The caller did not prove who they are."""
+
+    code, http_status = "unauthenticated", 401
+
+
+class ForbiddenError(SlotsError):
+    """The caller may not do this."""
+
+    code, http_status = "forbidden", 403
+
+
+class NotFoundError(SlotsError):
+    """There is no such thing, or it is somebody else's."""
+
+    code, http_status = "not-found", 404
+
+
+class ConflictError(SlotsError):
+    """The change does not suit the present state."""
+
+    code, http_status = "conflict", 409
+
+
+class TooLargeError(SlotsError):
+    """The input is past a stated size limit."""
+
+    code, http_status = "too-large", 413
+
+
+class RefusedError(SlotsError):
+    """The request could never run, however long it waited."""
+
+    code, http_status = "refused", 422
+
+
+class TooManyError(SlotsError):
+    """The caller is past a rate or queue limit, and may ask again later."""
+
+    code, http_status = "too-many", 429
+
+
+class UnavailableError(SlotsError):
+    """The manager, or an agent that it needs, cannot be reached just now."""
+
+    code, http_status = "unavailable", 503
+
+
+def error_from_code(code: str, message: str) -> SlotsError:
+    kinds = {kind.code: kind for kind in SlotsError.__subclasses__()}
+    return kinds.get(code, SlotsError)(message)

@@ -1,0 +1,103 @@
+"""The base model and field types of everything that is validated or sent."""
+
+import uuid
+from collections.abc import Callable, Mapping
+from decimal import Decimal
+from functools import partial
+from typing import Annotated, Any
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    ValidationError,
+    ValidationInfo,
+    WithJsonSchema,
+)
+
+from .errors import InvalidError
+from .sizes import parse_duration
+from .slots import Slots, amount_to_json, parse_amounts, parse_memory
+
+
+class Input(BaseModel):
+    """What people write: a misspelt key is an error."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, hide_input_in_errors=True, use_attribute_docstrings=True
+    )
+
+
+class Message(BaseModel):
+    """What our programs send each other: keys from a newer release are passed over."""
+
+    model_config = ConfigDict(
+        extra="ignore", frozen=True, hide_input_in_errors=True, use_attribute_docstrings=True
+    )
+
+
+def new_id() -> str:
+    return uuid.uuid4().hex
+
+
+def describe_problems(error: ValidationError, most: int = 5) -> str:
+    """pydantic's findings as `place: problem` lines, with no input echoed: it may be secret."""
+    lines = []
+    for problem in error.errors(include_url=False, include_input=False)[:most]:
+        place = ".".join(str(part)[:100] for part in problem["loc"])
+        text = problem["msg"].removeprefix("Value error, ")
+        if problem["type"] == "extra_forbidden":
+            text = "there is no such key. Check its spelling."
+        lines.append(text if not place or text.startswith(f"{place}:") else f"{place}: {text}")
+    return "\n".join(lines)
+
+
+def _amounts_to_json(amounts: Mapping[str, Decimal]) -> dict[str, str]:
+    return {name: amount_to_json(amount) for name, amount in amounts.items()}
+
+
+def _read_figures(value: Any) -> dict[str, Decimal]:
+    try:
+        return {str(k): Decimal("inf" if v == "unlimited" else v) for k, v in value.items()}
+    except (ArithmeticError, AttributeError, TypeError):
+        raise InvalidError("Amounts are decimal strings.") from None
+
+
+def _named(parse: Callable[[object, str], object]) -> BeforeValidator:
+    def validate(value: object, info: ValidationInfo) -> object:
+        return parse(value, info.field_name or "value")
+
+    return BeforeValidator(validate)
+
+
+_AS_STRINGS = PlainSerializer(_amounts_to_json, return_type=dict[str, str])
+_FIGURES = WithJsonSchema({"type": "object", "additionalProperties": {"type": "string"}})
+_TYPED = {"type": ["string", "number"]}
+_TYPED_SLOTS = WithJsonSchema({"type": "object", "additionalProperties": _TYPED})
+
+# Typed by a person: aliases and units are read, and zeros are kept.
+Amounts = Annotated[dict[str, Decimal], PlainValidator(parse_amounts), _AS_STRINGS, _TYPED_SLOTS]
+Limits = Annotated[
+    dict[str, Decimal],
+    PlainValidator(partial(parse_amounts, allow_unlimited=True)),
+    _AS_STRINGS,
+    _TYPED_SLOTS,
+]
+Memory = Annotated[int, _named(parse_memory), WithJsonSchema(_TYPED)]
+Duration = Annotated[float, _named(parse_duration), WithJsonSchema(_TYPED)]
+
+# Computed by us: decimal strings, with bytes for sizes. `Figures` keeps zeros and "unlimited".
+ExactSlots = Annotated[
+    Slots, PlainValidator(lambda value: Slots(_read_figures(value))), _AS_STRINGS, _FIGURES
+]
+Figures = Annotated[dict[str, Decimal], PlainValidator(_read_figures), _AS_STRINGS, _FIGURES]
+
+Id = Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
+# No control characters: these reach terminals, labels and PostgreSQL.
+Name = Annotated[str, Field(min_length=1, max_length=255, pattern=r"^[^\x00-\x1f\x7f-\x9f]+$")]
+Label = Annotated[str, Field(max_length=1024, pattern=r"^[^\x00-\x1f\x7f-\x9f]*$")]
+AbsolutePath = Annotated[str, Field(max_length=4096, pattern=r"^/[^\x00]*$")]
+Argument = Annotated[str, Field(max_length=128 * 1024 - 1, pattern=r"^[^\x00]*$")]

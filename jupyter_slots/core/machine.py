@@ -1,0 +1,72 @@
+"""What an agent says of its machine: what it offers, how it is, and what is in use."""
+
+from decimal import Decimal
+from typing import Literal
+
+from .fields import ExactSlots, Message
+
+
+class Device(Message):
+    id: str
+    kind: str
+    """`cuda` serves `cuda.shares` and `cuda.device`; `rocm` serves `rocm.devices`."""
+    model: str = ""
+    memory: int = 0
+    numa_node: int | None = None
+    divisible: bool = True
+    """False where it can only be granted whole."""
+    outside: Decimal = Decimal(0)
+    """The share that processes outside our kernels hold. It counts as occupied."""
+    fault: str | None = None
+    """Why it takes no new work."""
+
+
+class Core(Message):
+    id: int
+    numa_node: int | None = None
+
+
+class Finding(Message):
+    """One line of `doctor`. An error degrades the agent; a warning does not."""
+
+    subject: str
+    level: Literal["ok", "warning", "error"]
+    text: str
+    fix: str = ""
+
+
+class Offer(Message):
+    capacity: ExactSlots
+    """Every slot, after overcommit and what is kept back. GPU slots count the `devices`."""
+    devices: list[Device] = []
+    cores: list[Core] = []
+    runtimes: list[str] = []
+    images: list[str] = []
+    address: str = "127.0.0.1"
+    findings: list[Finding] = []
+    ready: bool = True
+    """False until the first health check, the clean-up and the image pre-pull are done."""
+
+
+class Usage(Message):
+    """One measurement of a kernel, device or machine. None is a figure that cannot be had."""
+
+    cpu: float | None = None
+    """Cores in use since the measurement before."""
+    mem: int | None = None
+    mem_peak: int | None = None
+    scratch: int | None = None
+    read_bytes: int | None = None
+    written_bytes: int | None = None
+    received_bytes: int | None = None
+    sent_bytes: int | None = None
+    gpu: float | None = None
+    """GPUs in use, where 1.0 is one that is fully busy."""
+    gpu_mem: int | None = None
+    gpu_mem_limit: int | None = None
+
+
+class Measurements(Message):
+    machine: Usage = Usage()
+    devices: dict[str, Usage] = {}
+    kernels: dict[str, Usage] = {}

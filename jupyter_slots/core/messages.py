@@ -1,0 +1,148 @@
+"""The protocol between manager and agent: one JSON object to a message.
+
+Commands state what should be and reports state what is, so either can be repeated or lost:
+each new connection opens with `Hello` and `Welcome`, which carry the whole state.
+"""
+
+from enum import StrEnum
+from typing import Annotated, Literal
+
+from pydantic import Field, TypeAdapter
+
+from .channels import Endpoint
+from .fields import Id, Message
+from .machine import Measurements, Offer
+from .plan import KernelPlan
+from .statuses import Cause
+
+PROTOCOL = 1
+
+
+class Phase(StrEnum):
+    PREPARING = "PREPARING"
+    PULLING = "PULLING"
+    RUNNING = "RUNNING"
+    EXITED = "EXITED"  # the process ended; its container waits for a restart or a stop
+    GONE = "GONE"  # nothing is left, and its slots are free
+
+
+class Exit(Message):
+    cause: Cause
+    code: int | None = None
+    message: str = ""
+    """For the owner: what happened and what to do."""
+
+
+class Progress(Message):
+    done: int
+    total: int
+
+
+class Notice(Message):
+    """Something that a kernel's owner should be told once, such as a limit that is only watched."""
+
+    id: str
+    text: str
+
+
+class KernelReport(Message):
+    """All that an agent knows of one kernel. It is sent on every change."""
+
+    type: Literal["kernel"] = "kernel"
+    kernel_id: Id
+    generation: int = 0
+    phase: Phase
+    runtime: str = ""
+    cores: list[int] = []
+    endpoint: Endpoint | None = None
+    progress: Progress | None = None
+    """Bytes of the image pulled."""
+    exit: Exit | None = None
+    notices: list[Notice] = []
+
+
+class Activity(Message):
+    busy: bool
+    """A cell is running or queued."""
+    idle_for: float = 0
+    """Seconds since the last cell ended."""
+
+
+class Hello(Message):
+    type: Literal["hello"] = "hello"
+    protocol: int = PROTOCOL
+    version: str
+    name: str
+    scaling_group: str = "default"
+    offer: Offer
+    kernels: list[KernelReport]
+    """Every kernel that exists here, and every end that the manager has not yet acknowledged."""
+
+
+class Heartbeat(Message):
+    type: Literal["heartbeat"] = "heartbeat"
+    offer: Offer | None = None
+    """Only when it has changed."""
+    measurements: Measurements = Measurements()
+    activity: dict[str, Activity] = {}
+    """By kernel. One that is missing is not known to be idle."""
+
+
+class LogChunk(Message):
+    type: Literal["log"] = "log"
+    request_id: Id
+    text: str
+    next_offset: int
+
+
+class Welcome(Message):
+    """The answer to `Hello`, sent again when a setting changes. `Run` and `Stop` follow it."""
+
+    type: Literal["welcome"] = "welcome"
+    protocol: int = PROTOCOL
+    heartbeat_interval: float
+    images: list[str] = []
+    """To pull before taking work."""
+    down_cores: list[int] = []
+
+
+class Run(Message):
+    """Have this kernel run at this generation. A generation never starts twice."""
+
+    type: Literal["run"] = "run"
+    plan: KernelPlan
+
+
+class Stop(Message):
+    """End and remove this kernel. The answer is a GONE report, even if it never was here."""
+
+    type: Literal["stop"] = "stop"
+    kernel_id: Id
+
+
+class Forget(Message):
+    """The manager has stored this kernel's GONE report."""
+
+    type: Literal["forget"] = "forget"
+    kernel_id: Id
+
+
+class Interrupt(Message):
+    type: Literal["interrupt"] = "interrupt"
+    kernel_id: Id
+
+
+class ReadLog(Message):
+    """Ask for a kernel's output from a byte offset on. It is kept for a while after the end."""
+
+    type: Literal["read-log"] = "read-log"
+    request_id: Id
+    kernel_id: Id
+    offset: int = 0
+
+
+FromAgent = Hello | Heartbeat | KernelReport | LogChunk
+ToAgent = Welcome | Run | Stop | Forget | Interrupt | ReadLog
+
+FROM_AGENT: TypeAdapter[FromAgent] = TypeAdapter(Annotated[FromAgent, Field(discriminator="type")])
+TO_AGENT: TypeAdapter[ToAgent] = TypeAdapter(Annotated[ToAgent, Field(discriminator="type")])

@@ -1,0 +1,26 @@
+"""Where state lives, and how files that hold secrets are written there."""
+
+import os
+import tempfile
+from pathlib import Path
+
+from jupyter_core.paths import jupyter_data_dir
+
+
+def default_state_dir() -> Path:
+    return Path(jupyter_data_dir(), "slots")
+
+
+def make_private_dir(path: Path) -> Path:
+    path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return path
+
+
+def write_private(path: Path, content: str | bytes) -> None:
+    """Replace a file whole, or not at all, with one that only its owner can read."""
+    descriptor, partial = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    with os.fdopen(descriptor, "wb") as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+        file.flush()
+        os.fsync(descriptor)
+    os.replace(partial, path)

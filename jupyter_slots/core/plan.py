@@ -1,0 +1,81 @@
+"""Everything that an agent needs to run one kernel. The manager decides all of it."""
+
+from decimal import Decimal
+from typing import Any, Literal
+
+from pydantic import Field
+
+from .fields import ExactSlots, Id, Message
+from .requests import Kind
+
+
+class Identity(Message):
+    name: str
+    uid: int
+    gid: int
+    groups: list[int] = []
+    home: str
+
+
+class Mount(Message):
+    source: str
+    target: str
+    read_only: bool = False
+    create: Literal["no", "private", "group"] = "no"
+    """Make a missing source: the kernel's owner's alone, or shared with `gid`."""
+    gid: int | None = None
+
+
+class Member(Message):
+    """One kernel of a session of several. The first is `main1`, then `sub1`, `sub2`, ..."""
+
+    kernel_id: Id
+    role: Literal["main", "sub"]
+    number: int
+    agent: str
+    address: str
+    """Where other machines reach that agent's machine."""
+
+
+class KernelPlan(Message):
+    kernel_id: Id
+    session_id: Id
+    generation: int = 0
+    """Each rise asks for one restart of the process, in the same container."""
+    kind: Kind
+    user: str
+    personal: bool
+    """The owner runs this site: use the host's network, local channels and any environment.
+    Otherwise the network is outbound only, and channels go through the agent's TLS port."""
+
+    slots: ExactSlots
+    devices: dict[str, Decimal] = {}
+    """The share, up to 1, of each device by id."""
+    shared_memory: int | None = None
+    """By default, as much as the memory limit, against which it counts."""
+    inside: Id | None = None
+    """A task: run in this kernel's container, with no slots of its own."""
+    members: list[Member] = []
+    """Empty for a session of one kernel."""
+    port: int | None = None
+    """The port at which the members meet, unique among unfinished sessions."""
+
+    image: str | None = None
+    """Without one, `argv` runs as a host environment."""
+    argv: list[str]
+    resource_dir: str | None = None
+    catalogued: bool = False
+    """An admin named this host environment, so it is mounted read-only with a writable layer.
+    At a shared site nothing is mounted, read or run on the host for any other `argv`."""
+    bootstrap: str | None = None
+    """A shell script that runs in the container, as the owner, before the first start."""
+    container_options: dict[str, Any] = {}
+    """The admin's additions, in the Docker SDK's terms."""
+
+    identity: Identity
+    mounts: list[Mount] = []
+    hidden: list[str] = []
+    """Folders that must look empty to the kernel, although a mount holds them."""
+    cwd: str | None = None
+    variables: dict[str, str] = Field(default={}, repr=False)
+    key: str = Field(default="", repr=False)

@@ -1,0 +1,46 @@
+"""Naming a process so that another on the same machine can prove it dead."""
+
+import os
+import socket
+from functools import cache
+from pathlib import Path
+
+import psutil
+
+from .requests import ClientProcess
+
+
+@cache
+def _this_host() -> str:
+    try:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{boot} {os.readlink('/proc/self/ns/pid')}"
+    except OSError:
+        return socket.gethostname()
+
+
+def _started(process: psutil.Process) -> float:
+    # On Linux both figures move when the clock is set, and their difference does not.
+    return float(process.create_time() - (psutil.boot_time() if psutil.LINUX else 0))
+
+
+def this_process() -> ClientProcess:
+    return ClientProcess(host=_this_host(), pid=os.getpid(), started=_started(psutil.Process()))
+
+
+def is_alive(client: ClientProcess) -> bool | None:
+    """None where it cannot be told: the process is on another machine, or hidden from us."""
+    if client.host != _this_host():
+        return None
+    try:
+        os.kill(client.pid, 0)
+    except ProcessLookupError:
+        return False
+    except PermissionError:
+        pass
+    try:
+        process = psutil.Process(client.pid)
+        same = abs(_started(process) - client.started) < 2
+        return same and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return None

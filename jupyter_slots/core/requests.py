@@ -1,0 +1,81 @@
+"""What a client asks for."""
+
+from typing import Annotated, Literal
+
+from pydantic import AwareDatetime, Field
+
+from .fields import (
+    AbsolutePath,
+    Amounts,
+    Argument,
+    Duration,
+    Id,
+    Input,
+    Label,
+    Memory,
+    Name,
+    new_id,
+)
+
+Kind = Literal["interactive", "batch"]
+VariableName = Annotated[str, Field(max_length=255, pattern=r"^[^=\x00]+$")]
+
+
+class ClientProcess(Input):
+    """The process that holds an interactive session's lease, so that its death can be proved."""
+
+    host: Name
+    """Equal only for processes that see the same process ids."""
+    pid: int = Field(gt=0, lt=2**31)
+    started: float = Field(ge=0, allow_inf_nan=False)
+
+
+class SessionRequest(Input):
+    """One request for the scheduler to queue and place."""
+
+    id: Id = Field(default_factory=new_id)
+    """Sending a request again with the same id starts nothing new."""
+    name: Label = ""
+    kind: Kind = "interactive"
+
+    preset: Name | None = None
+    slots: Amounts = Field(default_factory=dict)
+    """For each kernel. They override those of the preset, or of the default preset."""
+    shared_memory: Memory | None = None
+    gpu_models: list[Name] = Field(default=[], max_length=64)
+
+    environment: Name | None = None
+    """An entry of the site's catalogue."""
+    image: Name | None = None
+    argv: list[Argument] = Field(default=[], max_length=4096)
+    """`{connection_file}` and `{resource_dir}` are filled in where an interactive kernel runs."""
+    resource_dir: AbsolutePath | None = None
+    cwd: AbsolutePath | None = None
+    folders: list[AbsolutePath] = Field(default=[], max_length=64)
+    """Folders to mount besides the home. Only a personal site heeds them."""
+    variables: dict[VariableName, Argument] = Field(default={}, max_length=4096, repr=False)
+    key: str = Field(default="", max_length=255, pattern=r"^[!-~]*$", repr=False)
+    """The key that signs an interactive kernel's messages."""
+    client: ClientProcess | None = None
+
+    group: Name | None = None
+    scaling_group: Name | None = None
+    priority: int = Field(default=0, ge=-1000, le=1000)
+    """Higher goes first."""
+    preemptible: bool = False
+    time_limit: Duration | None = None
+    starts_at: AwareDatetime | None = None
+    stage: Name | None = None
+    after: list[Id] = Field(default=[], max_length=1000)
+    """Sessions that must succeed first."""
+    after_stages: list[Name] = Field(default=[], max_length=64)
+    """Stages whose sessions, as submitted so far, must all succeed first."""
+
+    kernels: int = Field(default=1, ge=1, le=256)
+    one_machine: bool = False
+    colocate: Name | None = None
+    """A tag: run where the owner's other sessions with this tag run."""
+    exclusive: bool = False
+    """Avoid machines that hold other `colocate` tags, while there are any without."""
+    into: Label | None = None
+    """Run as a task inside the owner's running sessions of this name, with no slots of its own."""

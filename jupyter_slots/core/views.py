@@ -1,0 +1,123 @@
+"""What the API says of sessions and agents."""
+
+from datetime import datetime
+from decimal import Decimal
+from typing import Any, Generic, Literal, TypeVar
+
+from .channels import Endpoint
+from .fields import ExactSlots, Message
+from .machine import Core, Device, Finding, Usage
+from .messages import Exit, Notice, Phase, Progress
+from .requests import Kind
+from .statuses import AgentStatus, Cause, Status
+
+T = TypeVar("T")
+
+
+class Page(Message, Generic[T]):
+    items: list[T]
+    next: str | None = None
+    """Pass it as `cursor` for the page after this one."""
+
+
+class Kernel(Message):
+    id: str
+    agent: str
+    slots: ExactSlots
+    devices: dict[str, Decimal] = {}
+    cores: list[int] = []
+    runtime: str = ""
+    generation: int = 0
+    """How often its process has been restarted. `phase` and `exit` speak of this generation."""
+    phase: Phase
+    endpoint: Endpoint | None = None
+    progress: Progress | None = None
+    exit: Exit | None = None
+    busy: bool | None = None
+    usage: Usage | None = None
+
+
+class Session(Message):
+    id: str
+    version: int
+    """Rises with each change, other than of usage or of the place in the queue."""
+    name: str
+    kind: Kind
+    status: Status
+    reason: str
+    """Why it waits, what it is doing, or why it ended."""
+    cause: Cause | None = None
+    exit_code: int | None = None
+    position: int | None = None
+    expected_start: datetime | None = None
+    user: str
+    group: str | None = None
+    scaling_group: str | None = None
+    agent: str | None = None
+    preset: str | None = None
+    environment: str | None = None
+    image: str | None = None
+    slots: ExactSlots
+    """The total over its kernels."""
+    priority: int = 0
+    time_limit: float | None = None
+    created_at: datetime
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
+    kernels: list[Kernel] = []
+    """Empty until it is placed."""
+    notices: list[Notice] = []
+
+
+class Agent(Message):
+    name: str
+    status: AgentStatus
+    reason: str = ""
+    scaling_group: str
+    version: str = ""
+    address: str = ""
+    runtimes: list[str] = []
+    capacity: ExactSlots
+    occupied: ExactSlots
+    cores: list[Core] = []
+    core_load: dict[int, Decimal] = {}
+    """CPUs granted on each core that has any."""
+    down_cores: list[int] = []
+    devices: list[Device] = []
+    device_load: dict[str, Decimal] = {}
+    down_devices: list[str] = []
+    findings: list[Finding] = []
+    usage: Usage | None = None
+    device_usage: dict[str, Usage] = {}
+
+
+class Event(Message):
+    id: int
+    """Pass the last one seen as `after` to resume."""
+    time: datetime
+    schema_id: str
+    data: dict[str, Any]
+
+
+class Log(Message):
+    text: str
+    next_offset: int
+
+
+class Me(Message):
+    """The caller, and the kind of site that they called."""
+
+    user: str
+    role: Literal["user", "domain-admin", "admin"]
+    domain: str
+    groups: list[str]
+    personal: bool
+    version: str
+    default_preset: str
+
+
+class Preset(Message):
+    name: str
+    slots: ExactSlots
+    shared_memory: int | None = None
+    gpu_models: list[str] = []
