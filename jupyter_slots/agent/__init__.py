@@ -1,0 +1,1 @@
+"""The process that offers one machine's devices and runs kernels there."""

@@ -1,0 +1,78 @@
+"""An agent's settings, and the parent of those of its machine and gateway."""
+
+import socket
+from pathlib import Path
+
+from traitlets import Bool, Dict, Enum, Float, Int, Unicode, default
+from traitlets.config import Configurable
+
+from ..core.paths import default_state_dir
+from ..core.sizes import MIB
+
+
+class AgentConfig(Configurable):
+    name = Unicode(help="The agent's name, unique at its site. By default, the host name.").tag(
+        config=True
+    )
+    state_dir = Unicode(
+        help="Where the agent keeps its identity, and its kernels' sockets and logs. "
+        "It must be on a local disk, and no other agent may use it."
+    ).tag(config=True)
+    scaling_group = Unicode("default", help="The scaling group that this agent joins.").tag(
+        config=True
+    )
+    address = Unicode(
+        help="The name or address at which clients and other agents reach this machine. "
+        "By default, that of its outward interface, or loopback at a personal site."
+    ).tag(config=True)
+
+    runtime = Enum(
+        ["auto", "docker", "process"],
+        "auto",
+        help="What runs kernels. `auto` is Docker where an engine answers, else plain processes.",
+    ).tag(config=True)
+    allow_process_runtime = Bool(
+        False,
+        help="Let a shared site's kernels run as plain processes, which see the whole machine.",
+    ).tag(config=True)
+    docker_host = Unicode(
+        help="The engine's address. By default, DOCKER_HOST or the current Docker context."
+    ).tag(config=True)
+    engine_in_vm = Bool(
+        None,
+        allow_none=True,
+        help="Whether the engine runs in a virtual machine, as Docker Desktop's does. Host "
+        "environments then run as processes, and images use encrypted loopback channels. "
+        "By default it is detected.",
+    ).tag(config=True)
+    registry_credentials = Dict(
+        key_trait=Unicode(),
+        value_trait=Dict(Unicode()),
+        help='Logins by registry, like {"registry.lab.org": {"username": "...", '
+        '"password": "..."}}. Others come from the `docker login` of the agent\'s account.',
+    ).tag(config=True)
+
+    max_processes = Int(4096, min=16, help="The most processes and threads in one kernel.").tag(
+        config=True
+    )
+    max_log_size = Int(
+        16 * MIB, min=4096, help="The bytes of a kernel's output to keep; the oldest go first."
+    ).tag(config=True)
+    log_lifetime = Float(
+        7 * 86400, min=0, help="The seconds for which a kernel's output is kept after its end."
+    ).tag(config=True)
+    stop_grace = Float(
+        2, min=0, help="The seconds that a kernel has between SIGTERM and SIGKILL."
+    ).tag(config=True)
+
+    @default("name")
+    def _default_name(self) -> str:
+        return socket.gethostname()
+
+    @default("state_dir")
+    def _default_state_dir(self) -> str:
+        return str(default_state_dir() / "agent")
+
+    @property
+    def state_path(self) -> Path:
+        return Path(self.state_dir).expanduser().absolute()
