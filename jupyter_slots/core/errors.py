@@ -1,4 +1,4 @@
-"""Errors whose message names the cause and the fix. They cross the API as `{"error", "message"}`."""
+"""Errors whose message names the cause and the fix. The API sends `{"error", "message"}`."""
 
 from typing import ClassVar
 

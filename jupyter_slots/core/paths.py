@@ -8,7 +8,8 @@ from jupyter_core.paths import jupyter_data_dir
 
 
 def default_state_dir() -> Path:
-    return Path(jupyter_data_dir(), "slots")
+    chosen = os.environ.get("JUPYTER_SLOTS_STATE_DIR")
+    return Path(chosen or Path(jupyter_data_dir(), "slots")).expanduser().absolute()
 
 
 def make_private_dir(path: Path) -> Path:

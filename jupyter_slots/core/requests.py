@@ -79,3 +79,17 @@ class SessionRequest(Input):
     """Avoid machines that hold other `colocate` tags, while there are any without."""
     into: Label | None = None
     """Run as a task inside the owner's running sessions of this name, with no slots of its own."""
+
+
+class Restart(Input):
+    generation: int = Field(ge=1, lt=2**31)
+    """One more than the kernel's present generation."""
+
+
+class AgentChange(Input):
+    """What is left out stays as it is."""
+
+    mode: Literal["active", "paused", "draining"] | None = None
+    """Neither `paused` nor `draining` takes new work. `draining` also ends kernels once idle."""
+    down_cores: list[Annotated[int, Field(ge=0, lt=2**16)]] | None = Field(None, max_length=4096)
+    down_devices: list[Name] | None = Field(None, max_length=256)

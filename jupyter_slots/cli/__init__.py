@@ -1,0 +1,70 @@
+"""`jupyter slots`. Each command is a module with `add_arguments(parser)` and `run(args)`."""
+
+import argparse
+import importlib
+import os
+import sys
+
+from .. import __version__
+
+_COMMANDS = {
+    "status": "show machines, running sessions and the queue",
+    "doctor": "say what was found, what is enforced and how to fix the rest",
+    "kernelspec": "give an installed kernel, or an image, its own slots",
+    "submit": "queue a notebook, a script or a command",
+    "logs": "print a session's output",
+    "cancel": "end sessions, waiting or running",
+    "serve": "run the manager of a shared site",
+    "stop": "stop this account's manager",
+    "apply": "make the site match a site file",
+    "keypair": "create, list, rotate and deactivate keypairs",
+    "agent": "offer this machine to a manager, or manage agents",
+    "simulate": "replay a workload on the scheduler",
+}
+
+
+def main(argv: list[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    parser = argparse.ArgumentParser(
+        prog="jupyter slots", description="Give each kernel its own CPU, memory and share of a GPU."
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+    for name, summary in _COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    # Only the chosen command is imported: some of them bring a server or numpy.
+    if not argv or argv[0] not in _COMMANDS:
+        parser.parse_args(argv)
+        parser.print_help()
+        return 2
+    return _run(argv[0], argv[1:])
+
+
+def _run(name: str, argv: list[str]) -> int:
+    from pydantic import ValidationError
+
+    from ..core.errors import SlotsError
+    from ..core.fields import describe_problems
+    from .config import split_traits
+    from .terminal import printable
+
+    command = importlib.import_module(f".{name}", __name__)
+    summary = _COMMANDS[name]
+    parser = argparse.ArgumentParser(
+        prog=f"jupyter slots {name}", description=f"{summary[0].upper()}{summary[1:]}."
+    )
+    command.add_arguments(parser)
+    traits, argv = split_traits(argv) if parser.get_default("takes_traits") else ([], argv)
+    try:
+        status: int = command.run(parser.parse_args(argv, argparse.Namespace(traits=traits)))
+        sys.stdout.flush()
+        return status
+    except (SlotsError, ValidationError) as error:
+        text = describe_problems(error) if isinstance(error, ValidationError) else str(error)
+        print(f"jupyter slots {name}: {printable(text)}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141

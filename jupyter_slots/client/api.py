@@ -1,0 +1,148 @@
+"""One typed method for each thing that the API does with sessions and agents."""
+
+import json
+import time
+from collections.abc import Iterator, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any, Self, TypeVar
+from urllib.parse import quote, urlencode
+
+from pydantic import BaseModel, TypeAdapter
+
+from ..core.errors import UnavailableError
+from ..core.requests import AgentChange, SessionRequest
+from ..core.signing import API_PREFIX
+from ..core.views import Agent, Event, Log, Me, Page, Preset, Session
+from .connection import Connection
+
+T = TypeVar("T")
+
+
+class Client:
+    """A thread-safe client of one manager.
+
+    Arguments that are left out come from `JUPYTER_SLOTS_URL`, `JUPYTER_SLOTS_ACCESS_KEY` and
+    `JUPYTER_SLOTS_SECRET_KEY`. With no URL it uses the personal site, and starts its manager
+    unless `start` is false. Failures raise a `SlotsError`; `UnavailableError` is worth a retry.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        access_key: str | None = None,
+        secret_key: str | None = None,
+        *,
+        state_dir: Path | None = None,
+        start: bool = True,
+    ) -> None:
+        self.connection = Connection(url, access_key, secret_key, state_dir=state_dir, start=start)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.connection.close()
+
+    def call(
+        self,
+        method: str,
+        path: str,
+        returns: type[T],
+        body: BaseModel | Mapping[str, Any] | None = None,
+        **query: object,
+    ) -> T:
+        """Any route, such as `call("GET", "/me", Me)`. Query values of None are left out."""
+        pairs = {name: value for name, value in query.items() if value is not None}
+        target = API_PREFIX + path + (f"?{urlencode(pairs)}" if pairs else "")
+        if isinstance(body, BaseModel):
+            content = body.model_dump_json(exclude_none=True)
+        else:
+            content = "" if body is None else json.dumps(body)
+        data = self.connection.request(method, target, content.encode())
+        result: T = _adapter(returns).validate_json(data)  # type: ignore[arg-type]
+        return result
+
+    def me(self) -> Me:
+        return self.call("GET", "/me", Me)
+
+    def presets(self) -> list[Preset]:
+        return self.call("GET", "/presets", Page[Preset]).items
+
+    def create_session(self, request: SessionRequest) -> Session:
+        return self.call("POST", "/sessions", Session, request)
+
+    def session(self, id: str, *, after: int | None = None, wait: float = 0) -> Session:
+        """Waits up to `wait` seconds (30 at most) for a version past `after`. Renews the lease."""
+        return self.call("GET", f"/sessions/{segment(id)}", Session, after=after, wait=wait or None)
+
+    def sessions(self, **filters: object) -> Iterator[Session]:
+        """Newest first. Filters: `finished`, `status`, `user`, `group`, `agent`, `name`, `id`."""
+        return self.pages("/sessions", Page[Session], **filters)
+
+    def follow(self, id: str) -> Iterator[Session]:
+        """The session as it changes, to its end. A manager's restart is waited out."""
+        version, seen = None, False
+        while True:
+            try:
+                session = self.session(id, after=version, wait=2)
+            except UnavailableError:
+                if not seen:
+                    raise
+                time.sleep(1)
+                continue
+            yield session
+            if session.status.finished:
+                return
+            version, seen = session.version, True
+
+    def restart(self, id: str, generation: int) -> Session:
+        """Ask for this generation of the kernel's process. Asking again changes nothing."""
+        body = {"generation": generation}
+        return self.call("POST", f"/sessions/{segment(id)}/restart", Session, body)
+
+    def interrupt(self, id: str) -> Session:
+        return self.call("POST", f"/sessions/{segment(id)}/interrupt", Session)
+
+    def cancel(self, id: str) -> Session:
+        """End a session, whether it waits or runs."""
+        return self.call("DELETE", f"/sessions/{segment(id)}", Session)
+
+    def log(self, id: str, *, kernel: int = 0, offset: int = 0) -> Log:
+        return self.call("GET", f"/sessions/{segment(id)}/log", Log, kernel=kernel, offset=offset)
+
+    def history(self, id: str) -> list[Event]:
+        return list(self.pages(f"/sessions/{segment(id)}/history", Page[Event]))
+
+    def events(self, *, after: int | None = None, wait: float = 0) -> Page[Event]:
+        """Events past `after`, or from now on. `next` is the `after` to resume with."""
+        return self.call("GET", "/events", Page[Event], after=after, wait=wait or None)
+
+    def agents(self, **filters: object) -> Iterator[Agent]:
+        """By name. Filters: `status`, `scaling_group`."""
+        return self.pages("/agents", Page[Agent], **filters)
+
+    def change_agent(self, name: str, change: AgentChange) -> Agent:
+        return self.call("PATCH", f"/agents/{segment(name)}", Agent, change)
+
+    def remove_agent(self, name: str, *, force: bool = False) -> Agent:
+        """`force` ends its sessions without waiting for its word."""
+        return self.call("DELETE", f"/agents/{segment(name)}", Agent, force=force or None)
+
+    def pages(self, path: str, returns: type[Page[T]], **filters: object) -> Iterator[T]:
+        cursor = None
+        while True:
+            page = self.call("GET", path, returns, None, cursor=cursor, **filters)
+            yield from page.items
+            if (cursor := page.next) is None:
+                return
+
+
+def segment(text: str) -> str:
+    """Any name as one segment of a path. Dots are escaped too, so that `..` stays a name."""
+    return quote(text, safe="").replace(".", "%2E")
+
+
+@cache
+def _adapter(kind: type) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)

@@ -1,0 +1,143 @@
+"""Signed HTTP to one manager. Proxy variables are never heeded."""
+
+import json
+import os
+import re
+import ssl
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import urllib3
+
+from ..core.discovery import find_manager
+from ..core.errors import InvalidError, SlotsError, UnavailableError, error_from_code
+from ..core.paths import default_state_dir
+from ..core.signing import Signature
+from .personal import ensure_manager
+
+_URL_FORM = "Write it like https://HOST:8830, with #sha256=FINGERPRINT to pin a certificate."
+
+
+@dataclass(frozen=True)
+class Target:
+    url: str
+    access_key: str
+    secret_key: str = field(repr=False)
+
+    @cached_property
+    def pool(self) -> urllib3.HTTPConnectionPool:
+        try:
+            parts = urlsplit(self.url)
+            host, port = parts.hostname, parts.port
+        except ValueError:
+            host = None
+        if not host or parts.scheme not in ("http", "https"):
+            raise InvalidError(f"The manager's URL {self.url!r} cannot be read. {_URL_FORM}")
+        options: dict[str, Any] = {"maxsize": 16, "retries": False}
+        if parts.fragment:
+            pin = re.fullmatch(r"sha256=([0-9a-fA-F]{64})", parts.fragment.replace(":", ""))
+            if not pin or parts.scheme != "https":
+                raise InvalidError(f"The pin in {self.url!r} cannot be used. {_URL_FORM}")
+            options |= {"cert_reqs": ssl.CERT_NONE, "assert_fingerprint": pin[1]}
+        if parts.scheme == "http":
+            return urllib3.HTTPConnectionPool(host, port, **options)
+        return urllib3.HTTPSConnectionPool(host, port, **options)
+
+
+class Connection:
+    """Thread-safe. With no URL it follows this account's manager, wherever that starts next."""
+
+    def __init__(
+        self,
+        url: str | None = None,
+        access_key: str | None = None,
+        secret_key: str | None = None,
+        *,
+        state_dir: Path | None = None,
+        start: bool = True,
+    ) -> None:
+        self.state_dir = state_dir or default_state_dir()
+        self._start = start
+        self._access_key = access_key or _variable("JUPYTER_SLOTS_ACCESS_KEY")
+        self._secret_key = secret_key or _variable("JUPYTER_SLOTS_SECRET_KEY")
+        self.url = url or (None if state_dir else _variable("JUPYTER_SLOTS_URL")) or None
+        self._target: Target | None = None
+
+    def send(
+        self, method: str, target: str, body: bytes = b"", timeout: float = 60
+    ) -> tuple[int, bytes]:
+        """One request, with any status. `target` starts at `/slots/api/v1`."""
+        manager = self._locate()
+        signature = Signature.make(manager.access_key, manager.secret_key, method, target, body)
+        try:
+            response = manager.pool.urlopen(
+                method,
+                urlsplit(manager.url).path.rstrip("/") + target,
+                body=body or None,
+                headers={"Authorization": signature.header, "Content-Type": "application/json"},
+                timeout=urllib3.Timeout(connect=10, read=timeout),
+                redirect=False,
+            )
+        except urllib3.exceptions.HTTPError as error:
+            raise _unreachable(manager.url.partition("#")[0], error) from None
+        return response.status, response.data
+
+    def request(self, method: str, target: str, body: bytes = b"", timeout: float = 60) -> bytes:
+        """Like `send`, but an error status raises the manager's own error."""
+        status, data = self.send(method, target, body, timeout)
+        if 200 <= status < 300:
+            return data
+        try:
+            answer = json.loads(data)
+            raise error_from_code(str(answer["error"]), str(answer["message"]))
+        except SlotsError:
+            raise
+        except (ValueError, KeyError, TypeError):
+            kind = UnavailableError if status >= 500 else InvalidError
+            raise kind(
+                f"What answers at the manager's URL is no slots manager (HTTP {status}). "
+                "Check JUPYTER_SLOTS_URL, and that `jupyter slots serve` runs there."
+            ) from None
+
+    def close(self) -> None:
+        target, self._target = self._target, None
+        if target is not None and "pool" in vars(target):
+            target.pool.close()
+
+    def _locate(self) -> Target:
+        if self.url is not None:
+            if not (re.fullmatch(r"[\w-]+", self._access_key, re.ASCII) and self._secret_key):
+                raise InvalidError(
+                    "A manager's URL is set, but no keypair. Set JUPYTER_SLOTS_ACCESS_KEY and "
+                    "JUPYTER_SLOTS_SECRET_KEY to the one that your admin gave you."
+                )
+            found = Target(self.url, self._access_key, self._secret_key)
+        elif own := (ensure_manager if self._start else find_manager)(self.state_dir):
+            found = Target(own.url, own.access_key, own.secret_key)
+        else:
+            raise UnavailableError("No slots manager is running. The first kernel starts one.")
+        target = self._target
+        if target is None or target != found:
+            target = self._target = found
+        return target
+
+
+def _variable(name: str) -> str:
+    return os.environ.get(name, "").strip()
+
+
+def _unreachable(url: str, error: Exception) -> SlotsError:
+    if isinstance(error, urllib3.exceptions.SSLError) and not isinstance(
+        error.args[0], ssl.SSLEOFError
+    ):
+        return UnavailableError(
+            f"The certificate at {url} cannot be trusted ({error}). Use the URL that "
+            "`jupyter slots serve` prints, with its #sha256= part, or set SSL_CERT_FILE."
+        )
+    cause = error.__cause__ or error
+    return UnavailableError(
+        f"The slots manager at {url} cannot be reached ({cause}). Check that it is running."
+    )

@@ -1,0 +1,38 @@
+"""The file by which a running manager tells its own account how to reach it."""
+
+from pathlib import Path
+
+from pydantic import Field, ValidationError
+
+from .fields import Message
+from .paths import write_private
+from .processes import is_alive
+from .requests import ClientProcess
+
+ALREADY_RUNNING = 3
+"""The exit status of `serve` when another manager holds the state folder."""
+
+
+class RunningManager(Message):
+    url: str
+    access_key: str
+    secret_key: str = Field(repr=False)
+    personal: bool
+    process: ClientProcess
+
+
+def announce(state_dir: Path, manager: RunningManager) -> None:
+    write_private(state_dir / "manager.json", manager.model_dump_json())
+
+
+def withdraw(state_dir: Path) -> None:
+    (state_dir / "manager.json").unlink(missing_ok=True)
+
+
+def find_manager(state_dir: Path) -> RunningManager | None:
+    """Only one that is provably alive: a dead one's port may be somebody else's by now."""
+    try:
+        manager = RunningManager.model_validate_json((state_dir / "manager.json").read_bytes())
+    except (OSError, ValidationError):
+        return None
+    return manager if is_alive(manager.process) else None

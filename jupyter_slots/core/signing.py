@@ -1,0 +1,60 @@
+"""Signatures of API requests: an HMAC over method, path, time, nonce and body."""
+
+import hashlib
+import hmac
+import re
+import secrets
+import time
+from dataclasses import dataclass, field
+
+from .errors import UnauthenticatedError
+
+API_PREFIX = "/slots/api/v1"
+MAX_CLOCK_SKEW = 300
+
+_HEADER = re.compile(
+    r"Slots key=([\w-]{1,64}), ?time=(\d{1,12}), ?nonce=([\w-]{16,64}), ?signature=([0-9a-f]{64})",
+    re.ASCII,
+)
+
+
+@dataclass(frozen=True)
+class Signature:
+    """`target` is the path from `/slots/api/v1` on, with its query, so a proxy may add a prefix."""
+
+    access_key: str
+    time: int
+    nonce: str
+    digest: str = field(repr=False)
+
+    @classmethod
+    def make(
+        cls, access_key: str, secret_key: str, method: str, target: str, body: bytes
+    ) -> "Signature":
+        now, nonce = int(time.time()), secrets.token_hex(16)
+        return cls(access_key, now, nonce, _digest(secret_key, method, target, now, nonce, body))
+
+    @classmethod
+    def parse(cls, header: str) -> "Signature":
+        if not (match := _HEADER.fullmatch(header)):
+            raise UnauthenticatedError(
+                "The request is not signed. Set JUPYTER_SLOTS_ACCESS_KEY and "
+                "JUPYTER_SLOTS_SECRET_KEY to the keypair that your admin gave you."
+            )
+        return cls(match[1], int(match[2]), match[3], match[4])
+
+    @property
+    def header(self) -> str:
+        return (
+            f"Slots key={self.access_key}, time={self.time}, "
+            f"nonce={self.nonce}, signature={self.digest}"
+        )
+
+    def matches(self, secret_key: str, method: str, target: str, body: bytes) -> bool:
+        expected = _digest(secret_key, method, target, self.time, self.nonce, body)
+        return hmac.compare_digest(expected, self.digest)
+
+
+def _digest(secret_key: str, method: str, target: str, when: int, nonce: str, body: bytes) -> str:
+    lines = ("jupyter-slots-1", method, target, str(when), nonce, hashlib.sha256(body).hexdigest())
+    return hmac.new(secret_key.encode(), "\n".join(lines).encode(), hashlib.sha256).hexdigest()
