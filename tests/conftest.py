@@ -1,0 +1,169 @@
+"""Fixtures for real parts, and the rules of a test run. docs/development.md describes both."""
+
+import os
+import shutil
+from contextlib import ExitStack
+
+import pytest
+
+from tests.testbed.chromium import open_browser
+from tests.testbed.engine import Engine, running_engine
+from tests.testbed.image import load_image
+from tests.testbed.machine import MissingPart, short_folder
+from tests.testbed.network import Network, running_hosts
+
+MARKER_OF_FIXTURE = {
+    "docker_host": "docker",
+    "make_engine": "docker",
+    "hosts": "cluster",
+    "network": "cluster",
+    "postgres": "postgres",
+    "browser": "browser",
+}
+PRIVATE_FOLDERS = {
+    "JUPYTER_CONFIG_DIR": "config",
+    "JUPYTER_DATA_DIR": "data",
+    "JUPYTER_RUNTIME_DIR": "runtime",
+    "JUPYTERLAB_SETTINGS_DIR": "settings",
+    "JUPYTERLAB_WORKSPACES_DIR": "workspaces",
+    "IPYTHONDIR": "ipython",
+}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+
+
+def pytest_configure(config):
+    """Keep the whole run away from the developer's own Jupyter folders and site."""
+    home = short_folder()
+    config.add_cleanup(lambda: shutil.rmtree(home, ignore_errors=True))
+    for name in list(os.environ):
+        if name.startswith("JUPYTER_SLOTS_") or name in ("JUPYTER_PATH", "JUPYTER_CONFIG_PATH"):
+            del os.environ[name]
+    for name, folder in PRIVATE_FOLDERS.items():
+        os.environ[name] = str(home / folder)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        for fixture in MARKER_OF_FIXTURE.keys() & set(getattr(item, "fixturenames", ())):
+            item.add_marker(MARKER_OF_FIXTURE[fixture])
+    if not config.getoption("--slow"):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if call.excinfo and call.excinfo.errisinstance(MissingPart):
+        report.outcome = "skipped"
+        report.longrepr = (str(item.path), 0, str(call.excinfo.value))
+    return report if item.get_closest_marker("gpu") else _fail_skip_in_ci(report)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _fail_skip_in_ci((yield))
+
+
+def _fail_skip_in_ci(report):
+    if os.environ.get("CI") and report.skipped and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"Nothing may be skipped in CI, but this test: {report.longrepr[-1]}"
+    return report
+
+
+@pytest.fixture
+def short_tmp():
+    """Like `tmp_path`, but short enough for Unix sockets."""
+    folder = short_folder()
+    yield folder
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+@pytest.fixture(scope="session")
+def docker_host():
+    """The URL of an engine on this machine's own network. Others may be using it too."""
+    with ExitStack() as stack:
+        yield running_engine() or _start_engine(stack).docker_host
+
+
+@pytest.fixture(scope="session")
+def kernel_image(docker_host):
+    """The name of a stock image with ipykernel and numpy, which `docker_host` has."""
+    return load_image(docker_host)
+
+
+@pytest.fixture
+def make_engine():
+    """Starts an empty `Engine` that the test may stop or kill. `path=` goes first on its PATH."""
+    with ExitStack() as stack:
+        yield lambda **options: _start_engine(stack, **options)
+
+
+@pytest.fixture(scope="session")
+def hosts():
+    """Two `Host`s, each with an engine and the image. Others may be using them too."""
+    with ExitStack() as stack:
+        found = running_hosts()
+        if not found:
+            network = _start_network(stack)
+            found = [network.add_host(), network.add_host()]
+        yield found
+
+
+@pytest.fixture
+def network():
+    """An empty `Network`, whose hosts the test may partition or kill."""
+    with ExitStack() as stack:
+        yield _start_network(stack)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    from tests.testbed.postgres import Postgres
+
+    server = Postgres()
+    try:
+        yield server.start()
+    finally:
+        server.remove()
+
+
+@pytest.fixture
+def postgres_url(postgres):
+    """The `postgresql://` URL of a new, empty database."""
+    with postgres.database() as url:
+        yield url
+
+
+# Not for the whole run: Playwright holds this thread's event loop while it is open.
+@pytest.fixture(scope="module")
+def browser():
+    with open_browser() as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(browser):
+    context = browser.new_context(viewport={"width": 1280, "height": 800})
+    context.set_default_timeout(60_000)
+    yield context.new_page()
+    context.close()
+
+
+def _start_engine(stack, **options):
+    engine = Engine(short_folder(), **options)
+    stack.callback(engine.remove)
+    return engine.start()
+
+
+def _start_network(stack):
+    folder = short_folder()
+    stack.callback(shutil.rmtree, folder)
+    network = Network.private(folder)
+    stack.callback(network.remove)
+    return network

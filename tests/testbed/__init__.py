@@ -1,0 +1,1 @@
+"""Real parts for tests and benchmarks: Docker engines, network hosts, PostgreSQL and Chromium."""
