@@ -1,0 +1,50 @@
+"""Memory: never overcommitted, never swapped, and some is kept for the system."""
+
+from collections.abc import Sequence
+
+import psutil
+
+from ...core.machine import Finding
+from ...core.plan import KernelPlan
+from ...core.sizes import GIB, MIB, format_size
+from ...core.slots import MEM
+from .plugin import DevicePlugin, Grant, Inventory
+from .traits import Size
+
+
+class MemoryPlugin(DevicePlugin):
+    capacity = Size(
+        help="The memory offered to kernels. By default, all that is not `reserved`."
+    ).tag(config=True)
+    reserved = Size(
+        help="The memory kept for the system. By default a tenth, from 512 MiB to 8 GiB."
+    ).tag(config=True)
+
+    def discover(self) -> Inventory:
+        total, whose = psutil.virtual_memory().total, "this machine has"
+        if (limit := self.host.cgroup and self.host.cgroup.memory_limit()) and limit < total:
+            total, whose = limit, "the agent's cgroup allows"
+        offered = self._offered(total)
+        text = f"{format_size(offered)} offered, of the {format_size(total)} that {whose}."
+        finding = Finding(subject="Memory", level="ok", text=text)
+        if not offered:
+            fix = "Lower MemoryPlugin.reserved, or raise MemoryPlugin.capacity."
+            finding = Finding(subject="Memory", level="error", text=text, fix=fix)
+        elif (self.capacity or 0) > total:
+            fix = "Lower MemoryPlugin.capacity: memory is never overcommitted."
+            finding = Finding(subject="Memory", level="warning", text=text, fix=fix)
+        return Inventory({MEM: offered}, findings=[finding])
+
+    def _offered(self, total: int) -> int:
+        if self.capacity is not None and self.capacity <= total:
+            return self.capacity
+        reserved = self.reserved
+        if reserved is None:
+            reserved = min(max(total // 10, 512 * MIB), 8 * GIB, total // 2)
+        return max(0, total - reserved) // MIB * MIB
+
+    def prepare(self, plan: KernelPlan, grant: Grant, others: Sequence[Grant]) -> None:
+        if limit := int(grant.slots[MEM]):
+            shared = min(plan.shared_memory or limit, limit)
+            grant.add_options(mem_limit=limit, memswap_limit=limit, shm_size=shared)
+            grant.variables["MEM_LIMIT"] = str(limit)
