@@ -1,0 +1,36 @@
+"""The scheduler: a deterministic state machine that orders, admits, places and explains."""
+
+from .model import (
+    Cancel,
+    Decision,
+    Explanation,
+    Job,
+    Node,
+    Placement,
+    Pool,
+    Preempt,
+    Quota,
+    Rules,
+    Start,
+)
+from .placement import PlacementPolicy
+from .policies import order_names, placement_names
+from .scheduler import Scheduler
+
+__all__ = [
+    "Cancel",
+    "Decision",
+    "Explanation",
+    "Job",
+    "Node",
+    "Placement",
+    "PlacementPolicy",
+    "Pool",
+    "Preempt",
+    "Quota",
+    "Rules",
+    "Scheduler",
+    "Start",
+    "order_names",
+    "placement_names",
+]

@@ -1,0 +1,149 @@
+"""What stands between a job and each agent of a scaling group."""
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+
+from .demand import WHOLE
+from .fleet import Fleet, Mask
+from .group import ScalingGroup
+from .host import Entry
+from .model import Blocker
+from .refusal import capacity_refusal
+from .wording import counted, figure, gpu_name, gpus_asked, listed, noun, quantity
+
+
+class Diagnosis(NamedTuple):
+    awaited: str
+    """What follows "Waiting for"."""
+    detail: str
+    ruled_out: dict[str, int]
+    blocked_by: Blocker
+
+
+class _Sieve:
+    """Rules hosts out, each under the first cause that holds for it."""
+
+    def __init__(self, fleet: Fleet) -> None:
+        self.left = np.ones(len(fleet.hosts), bool)
+        self.ruled_out: Counter[str] = Counter()
+
+    def keep(self, mask: Mask, otherwise: str) -> None:
+        if count := int(np.count_nonzero(self.left & ~mask)):
+            self.ruled_out[otherwise] += count
+            self.left = self.left & mask
+
+
+def diagnose(entry: Entry, group: ScalingGroup) -> Diagnosis:
+    fleet, demand, together = group.fleet, entry.demand, entry.together
+    sieve = _Sieve(fleet)
+    if entry.job.image is not None:
+        sieve.keep(fleet.runs_images, "cannot run images")
+    if demand.selector:
+        sieve.keep(fleet.eligibility(demand.selector).hosts, "no such GPU")
+    sieve.keep(fleet.count(demand, fleet.ideal) >= together, "too small")
+    if (tagged := group.placer.tagged(entry)) is not None:
+        sieve.keep(tagged, "other co-location")
+    for row in (sieve.left & ~fleet.available).nonzero()[0]:
+        sieve.ruled_out[str(fleet.hosts[row].node.unavailable)] += 1
+    sieve.left &= fleet.available
+    sieve.keep(fleet.count(demand, fleet.idle) >= together, "GPU faulty or in outside use")
+    if not group.placer.holds(entry, fleet.idle, sieve.left):
+        return Diagnosis("a machine", _no_host(entry, group), sieve.ruled_out, "capacity")
+
+    suited = sieve.left
+    with group.claims_lifted():
+        enough = _enough(entry, fleet)
+        for name, mask in enough.items():
+            sieve.keep(mask, f"short of {noun(name)}")
+        unclaimed = group.placer.holds(entry, fleet.free, suited)
+        shortage = None if unclaimed else _shortage(entry, fleet, suited, enough)
+    sieve.keep(fleet.count(demand, fleet.free) >= together, "reserved")
+    if shortage:
+        return Diagnosis(*shortage, sieve.ruled_out, "capacity")
+    if group.placer.fits(entry):
+        return Diagnosis("its turn", "There is room for it.", sieve.ruled_out, "queue")
+    detail = "There is room, but it is kept for a request that is ahead in line."
+    return Diagnosis("its turn", detail, sieve.ruled_out, "reservation")
+
+
+def _enough(entry: Entry, fleet: Fleet) -> dict[str, Mask]:
+    """For each slot that the job needs, GPUs first, the hosts that have enough of it free."""
+    demand, enough = entry.demand, {}
+    if demand.selector:
+        enough[gpu_name(demand)] = fleet.card_count(demand, fleet.free) >= entry.together
+    for name, units in demand.plain.items():
+        enough[name] = fleet.free[name] >= float(units * entry.together)
+    return enough
+
+
+def _shortage(entry: Entry, fleet: Fleet, suited: Mask, enough: dict[str, Mask]) -> tuple[str, str]:
+    """Name the first slot that no host has along with those before it, and the nearest miss."""
+    job, demand, among = entry.job, entry.demand, suited
+    for name, mask in enough.items():
+        if (among & mask).any():
+            among = among & mask
+        elif name in demand.plain:
+            row = int(np.where(among, fleet.free[name], -np.inf).argmax())
+            free, agent = fleet.free[name][row], fleet.hosts[row].node.name
+            asked = f"You asked for {figure(name, demand.plain[name] * entry.together)}"
+            if np.count_nonzero(suited) == 1:
+                return noun(name), f"{asked}; {_is_free(name, free)} on {agent}."
+            beside = " beside the rest that you need" if (suited & mask).any() else ""
+            return noun(
+                name
+            ), f"{asked}; the most free{beside} is {figure(name, free)}, on {agent}."
+        else:
+            return _gpu_shortage(entry, fleet, among)
+    room = fleet.count(demand, fleet.free)[suited].sum()
+    return "room", f"You asked for {counted(job.kernels, 'kernel')}; there is room for {room:.0f}."
+
+
+def _is_free(name: str, units: float) -> str:
+    if units <= 0:
+        return "none is free"
+    amount = figure(name, units)
+    return f"{amount} {'are' if noun(name) == 'CPU' and units > WHOLE else 'is'} free"
+
+
+def _gpu_shortage(entry: Entry, fleet: Fleet, among: Mask) -> tuple[str, str]:
+    demand, name = entry.demand, gpu_name(entry.demand)
+    assert demand.selector
+    cards = fleet.cards_for(demand.selector, fleet.free) * among
+    units = demand.cards * demand.share * entry.together
+    asked = gpus_asked(demand, entry.together) if demand.selector.models else figure(name, units)
+    if demand.cards * entry.together == 1:
+        awaited, most, have = "a GPU", cards.max(0), "the largest free piece is"
+    else:
+        awaited, have = quantity(name, units), "the most free on one machine is"
+        most = (cards // demand.share).sum(0) * demand.share
+    row = int(most.argmax())
+    found = f"{have} {figure(name, most[row])}, on {fleet.hosts[row].node.name}"
+    return awaited, f"You asked for {asked}; {found if most[row] else 'all are in use'}."
+
+
+def _no_host(entry: Entry, group: ScalingGroup) -> str:
+    fleet = group.fleet
+    if not fleet.hosts:
+        return "None has joined yet."
+    if refusal := capacity_refusal(entry, [group]):
+        return refusal
+    able = fleet.count(entry.demand, fleet.ideal) >= entry.together
+    if entry.job.image is not None:
+        able &= fleet.runs_images
+    if (tagged := group.placer.tagged(entry)) is not None:
+        able &= tagged
+        if not group.placer.holds(entry, fleet.ideal, able):
+            return f'It does not fit where your sessions tagged "{entry.job.colocate}" run.'
+    hosts = (fleet.hosts[row] for row in able.nonzero()[0])
+    idle = fleet.count(entry.demand, fleet.idle) < fleet.count(entry.demand, fleet.ideal)
+    hindrances = [
+        f"{host.node.name} is {host.node.unavailable}"
+        if host.node.unavailable
+        else f"a GPU of {host.node.name} is faulty or used by other programs"
+        for host in hosts
+        if host.node.unavailable or idle[host.row]
+    ]
+    more = [f"{len(hindrances) - 3} more cannot take it"] if len(hindrances) > 3 else []
+    return f"It could run, but {listed(hindrances[:3] + more)}."

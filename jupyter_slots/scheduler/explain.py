@@ -1,0 +1,118 @@
+"""Tells an owner why their job waits. Answers are worked out when asked for, and kept a while."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+
+from ..core.sizes import format_duration
+from .diagnosis import Diagnosis, diagnose
+from .forecast import forecast
+from .group import ScalingGroup
+from .host import Entry
+from .ledger import SESSIONS, Excess, excess_of
+from .model import Explanation
+from .queue import State
+from .wording import counted, figure, ordinal, quota_limit, whose_quota
+
+_NEARNESS = {"queue": 0, "reservation": 1, "capacity": 2}
+
+
+class Explainer:
+    """`forget` must be called at each change of state."""
+
+    def __init__(self) -> None:
+        self._diagnoses: dict[Hashable, Diagnosis] = {}
+        self._lines: dict[ScalingGroup, tuple[dict[Entry, int], dict[Entry, float]]] = {}
+
+    def forget(self) -> None:
+        if self._diagnoses or self._lines:
+            self._diagnoses, self._lines = {}, {}
+
+    def waiting(self, entry: Entry, groups: Sequence[ScalingGroup], now: float) -> Explanation:
+        if held := _held_back(entry, now):
+            return held
+        lines = [self._line(group, now) for group in groups]
+        position = min((places[entry] for places, _ in lines if entry in places), default=None)
+        start = min((starts[entry] for _, starts in lines if entry in starts), default=None)
+        if entry.evicting:
+            text = "Waiting for preemptible sessions to give way. It starts when they have stopped."
+            return Explanation(text, 1, None, {}, "capacity")
+        return self._in_line(entry, groups, position, start and max(start, now), now)
+
+    def unsent(self, entry: Entry, groups: Sequence[ScalingGroup], now: float) -> Explanation:
+        if held := _held_back(entry, now):
+            return held
+        position = min(group.queue.position(entry, now) for group in groups)
+        return self._in_line(entry, groups, position, None, now)
+
+    def _in_line(
+        self,
+        entry: Entry,
+        groups: Sequence[ScalingGroup],
+        position: int | None,
+        start: float | None,
+        now: float,
+    ) -> Explanation:
+        notes = [f"{ordinal(position)} in line"] if position else []
+        if start is not None:
+            notes.append(f"about {format_duration(start - now)}" if start > now else "any moment")
+        place = f" ({', '.join(notes)})" if notes else ""
+        if excess := excess_of(entry):
+            return Explanation(_over_quota(excess, place), position, start, {}, "quota")
+        found = [self._diagnosis(entry, group) for group in groups]
+        ruled_out = sum((Counter(each.ruled_out) for each in found), Counter[str]())
+        best = min(found, key=lambda d: (d.awaited == "a machine", _NEARNESS[d.blocked_by]))
+        text = f"Waiting for {best.awaited}{place}. {best.detail}"
+        if len(ruled_out) > 1:
+            text += f" Machines: {', '.join(f'{n} {why}' for why, n in ruled_out.most_common())}."
+        return Explanation(text, position, start, dict(ruled_out), best.blocked_by)
+
+    def _diagnosis(self, entry: Entry, group: ScalingGroup) -> Diagnosis:
+        job = entry.job
+        key = group, entry.demand, job.kernels, job.one_machine, job.image, entry.tag
+        if key not in self._diagnoses:
+            if len(self._diagnoses) > 20_000:
+                self._diagnoses.clear()
+            self._diagnoses[key] = diagnose(entry, group)
+        return self._diagnoses[key]
+
+    def _line(self, group: ScalingGroup, now: float) -> tuple[dict[Entry, int], dict[Entry, float]]:
+        """A job that is set aside holds up only those that were set aside for the same cause."""
+        if group not in self._lines:
+            line, places, aside = [], {}, Counter[int]()
+            for entry, state in group.queue.ranked(now):
+                if state == State.IN_LINE:
+                    line.append(entry)
+                else:
+                    aside[state] += 1
+                places[entry] = len(line) + aside.get(state, 0)
+            with group.claims_lifted():
+                starts = forecast(group, [*group.evictions, *line], now)
+            self._lines[group] = places, starts
+        return self._lines[group]
+
+
+def _held_back(entry: Entry, now: float) -> Explanation | None:
+    if entry.awaits:
+        text = f"Waiting for {counted(len(entry.awaits), 'session')} that must succeed first."
+        return Explanation(text, None, None, {}, "dependency")
+    if (start := entry.job.starts_at) is not None and start > now:
+        text = f"Waiting for its start time, in {format_duration(start - now)}."
+        return Explanation(text, None, start, {}, "time")
+    return None
+
+
+def _over_quota(excess: Excess, place: str) -> str:
+    account, name, asked = excess
+    held = account.held.get(name, 0)
+    if name == SESSIONS:
+        figures = f"{held} {'is' if held == 1 else 'are'} running"
+    else:
+        figures = f"You asked for {figure(name, asked)}, with {figure(name, held)} in use"
+    own = account.level == "user"
+    advice = (
+        "End one of your sessions" if own else f"It starts when others in the {account.level} end"
+    )
+    return (
+        f"Waiting for {whose_quota(account)} of {quota_limit(excess)}{place}. {figures}. "
+        f"{advice}{' to make room' if own else ''}."
+    )

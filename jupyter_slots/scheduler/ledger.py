@@ -1,0 +1,167 @@
+"""What each user, group and domain holds and has held, and the quotas on it."""
+
+import math
+from collections.abc import Iterable, Mapping
+from decimal import Decimal
+from typing import NamedTuple
+
+import numpy as np
+
+from ..core.slots import CUDA_DEVICE, CUDA_SHARES
+from .demand import scale, tally
+from .fleet import Values
+from .host import Entry
+from .model import Job, Level, Quota, Rules
+
+SESSIONS = "#sessions"
+HALF_LIFE = 7 * 86400
+LOOK_AHEAD = 3600
+"""Running work is charged this far ahead, or a burst of starts would cost its owner nothing."""
+
+_DECAY = math.log(2) / HALF_LIFE
+
+
+class Account:
+    """One user, group or domain. `held` follows the jobs that count, and nothing else."""
+
+    def __init__(self, level: Level, name: str, index: int) -> None:
+        self.level, self.name, self.index = level, name, index
+        self.held = {SESSIONS: 0}
+        self.quota: Quota | None = None
+        self.weight = 1.0
+        self.limits: dict[str, float] = {}
+        # Decayed use is `held` less these steps in it, each faded by its age at `stepped_at`.
+        self.steps: dict[str, float] = {}
+        self.stepped_at = -math.inf
+
+    def configure(self, rules: Rules) -> None:
+        quotas = {"user": rules.users, "group": rules.groups, "domain": rules.domains}
+        weights = {"user": rules.user_weights, "group": rules.group_weights, "domain": {}}
+        self.weight = max(float(weights[self.level].get(self.name, 1)), 1e-9)
+        self.quota = quotas[self.level].get(self.name)
+        self.limits = _limits(self.quota) if self.quota else {}
+
+    def limit(self, name: str) -> float:
+        unlimited = self.quota is None or self.quota.unlisted_unlimited
+        return self.limits.get(name, math.inf if unlimited else 0)
+
+    def step(self, charge: Mapping[str, int], times: int, at: float) -> None:
+        steps = self.steps
+        if at > self.stepped_at:
+            fade = math.exp((self.stepped_at - at) * _DECAY)
+            for name in steps:
+                steps[name] *= fade
+            self.stepped_at = at
+        size = times * math.exp((at - self.stepped_at) * _DECAY)
+        for name, units in charge.items():
+            steps[name] = steps.get(name, 0) + units * size
+
+
+def _limits(quota: Quota) -> dict[str, float]:
+    limits: dict[str, float] = {
+        SESSIONS: math.inf if quota.max_sessions is None else quota.max_sessions
+    }
+    for listed, amount in quota.slots.items():
+        name = CUDA_SHARES if listed == CUDA_DEVICE else listed
+        units = int(amount * scale(name)) if Decimal(amount).is_finite() else math.inf
+        limits[name] = min(units, limits.get(name, math.inf))
+    return limits
+
+
+class Excess(NamedTuple):
+    """The limit that a job would break."""
+
+    account: Account
+    name: str
+    asked: int
+
+
+def charge_of(entry: Entry) -> dict[str, int]:
+    kernels = entry.job.kernels
+    return {SESSIONS: 1} | {name: units * kernels for name, units in entry.demand.charge.items()}
+
+
+def excess_of(entry: Entry, *, alone: bool = False) -> Excess | None:
+    """The first quota that the job would break now or, if `alone`, with nothing else running."""
+    for account in entry.accounts:
+        if account.quota:
+            for name, asked in charge_of(entry).items():
+                if asked + (0 if alone else account.held.get(name, 0)) > account.limit(name):
+                    return Excess(account, name, asked)
+    return None
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.rules = Rules()
+        self.capacity: dict[str, int] = {}
+        """Of the whole site, under the names that jobs are charged in."""
+        self._accounts: dict[tuple[Level, str], Account] = {}
+        self._stale: set[Account] = set()
+        self._names: list[str] = []
+        self._table = np.zeros((0, 0))
+
+    def configure(self, rules: Rules) -> None:
+        self.rules = rules
+        for account in self._accounts.values():
+            account.configure(rules)
+        self._stale.update(self._accounts.values())
+
+    def account(self, level: Level, name: str) -> Account:
+        if (account := self._accounts.get((level, name))) is None:
+            account = self._accounts[level, name] = Account(level, name, len(self._accounts))
+            account.configure(self.rules)
+            self._stale.add(account)
+        return account
+
+    def accounts_of(self, job: Job) -> tuple[Account, ...]:
+        user, domain = self.account("user", job.user), self.account("domain", job.domain)
+        if job.group is None:
+            return user, domain
+        return user, self.account("group", job.group), domain
+
+    def count(self, entry: Entry, counted: bool, at: float) -> None:
+        """Begin or cease to count a job against its quotas and toward its owners' use."""
+        if entry.counted == counted:
+            return
+        entry.counted, sign = counted, 1 if counted else -1
+        kernels, charge = sign * entry.job.kernels, entry.demand.charge
+        for account in entry.accounts:
+            account.held[SESSIONS] += sign
+            tally(account.held, charge, kernels)
+        self.step(entry.accounts[:-1], charge, kernels, at)
+
+    def step(
+        self, accounts: Iterable[Account], charge: Mapping[str, int], times: int, at: float
+    ) -> None:
+        for account in accounts:
+            account.step(charge, times, at)
+            self._stale.add(account)
+
+    def shares(self, now: float | None = None) -> Values:
+        """By account index, over its weight: its largest share of any of the site's slots.
+
+        That is of what it holds or, given `now`, of what it has held, with the past decayed.
+        """
+        table, slots = self._synced(), len(self._names)
+        use = table[2 : 2 + slots]
+        if now is not None:
+            age = np.maximum(now + LOOK_AHEAD - table[1], 0)
+            use = use - table[2 + slots :] * np.exp(-age * _DECAY)
+        capacity = np.array([self.capacity[name] for name in self._names], float)
+        shares: Values = (use / capacity[:, None]).max(0, initial=0) / table[0]
+        return shares.round(12)
+
+    def _synced(self) -> Values:
+        """A column for each account: weight, `stepped_at`, then `held` and `steps` by slot."""
+        names = [name for name, units in self.capacity.items() if units > 0]
+        if names != self._names or self._table.shape[1] < len(self._accounts):
+            self._names = names
+            self._table = np.ones((2 + 2 * len(names), 2 * len(self._accounts)))
+            self._stale.update(self._accounts.values())
+        for account in self._stale:
+            held = [account.held.get(name, 0) for name in names]
+            steps = [account.steps.get(name, 0) for name in names]
+            self._table[:, account.index] = [account.weight, account.stepped_at, *held, *steps]
+        self._stale.clear()
+        return self._table

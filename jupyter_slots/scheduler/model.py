@@ -1,0 +1,130 @@
+"""What goes into the scheduler and what comes out. Times are seconds since the epoch."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Literal
+
+from ..core.machine import Device
+from ..core.slots import Slots
+from ..core.statuses import Cause
+
+Level = Literal["user", "group", "domain"]
+Blocker = Literal["quota", "capacity", "reservation", "queue", "time", "dependency"]
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """One session, as the scheduler sees it."""
+
+    id: str
+    slots: Slots
+    """For each kernel."""
+    user: str
+    group: str | None = None
+    domain: str = "default"
+    scaling_groups: tuple[str, ...] = ("default",)
+    """Those that it may use, in order of preference."""
+    kernels: int = 1
+    one_machine: bool = False
+    gpu_models: frozenset[str] = frozenset()
+    image: str | None = None
+    priority: int = 0
+    preemptible: bool = False
+    time_limit: float | None = None
+    starts_at: float | None = None
+    after: frozenset[str] = frozenset()
+    """Unfinished jobs that must succeed first."""
+    colocate: str | None = None
+    exclusive: bool = False
+    submitted_at: float = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    """One agent. Its GPU slots are served by `devices`, whatever `capacity` says of them."""
+
+    name: str
+    scaling_group: str
+    capacity: Slots
+    devices: tuple[Device, ...] = ()
+    images: frozenset[str] = frozenset()
+    runs_images: bool = True
+    unavailable: str | None = None
+    """A word such as `paused`. It takes no new work, but counts toward what is possible."""
+
+
+@dataclass(frozen=True, slots=True)
+class Placement:
+    """Where one kernel runs, and its share of each device."""
+
+    agent: str
+    devices: Mapping[str, Decimal] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Quota:
+    """`cuda.shares` and `cuda.device` limit the same GPUs: the lower that is listed holds."""
+
+    slots: Mapping[str, Decimal] = field(default_factory=dict)
+    unlisted_unlimited: bool = True
+    max_sessions: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Pool:
+    """The policies of one scaling group."""
+
+    order: str = "fifo"
+    placement: str = "least-loss"
+
+
+@dataclass(frozen=True, slots=True)
+class Rules:
+    """A missing quota is unlimited, a missing pool has the defaults, a missing weight is 1."""
+
+    users: Mapping[str, Quota] = field(default_factory=dict)
+    groups: Mapping[str, Quota] = field(default_factory=dict)
+    domains: Mapping[str, Quota] = field(default_factory=dict)
+    pools: Mapping[str, Pool] = field(default_factory=dict)
+    user_weights: Mapping[str, float] = field(default_factory=dict)
+    group_weights: Mapping[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Start:
+    """The job is booked, with one placement for each kernel."""
+
+    job_id: str
+    placements: tuple[Placement, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Preempt:
+    """Stop the job, then release it with `requeue`. Its room is kept for `for_job`."""
+
+    job_id: str
+    for_job: str
+
+
+@dataclass(frozen=True, slots=True)
+class Cancel:
+    """The job can never run, and has been removed."""
+
+    job_id: str
+    cause: Cause
+    reason: str
+
+
+Decision = Start | Preempt | Cancel
+
+
+@dataclass(frozen=True, slots=True)
+class Explanation:
+    text: str
+    """For the job's owner. It names no other user or session."""
+    position: int | None
+    expected_start: float | None
+    ruled_out: Mapping[str, int]
+    """How many agents each cause rules out. An agent counts once, under its first cause."""
+    blocked_by: Blocker

@@ -1,0 +1,267 @@
+"""The jobs that wait in one scaling group, as a table, so that thousands are sifted at once."""
+
+import math
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from enum import IntEnum
+
+import numpy as np
+
+from .demand import WHOLE
+from .fleet import Mask, Rows, Values
+from .host import Entry, Room
+from .ledger import SESSIONS, Account, Excess, Ledger
+from .model import Job
+
+(
+    _STATE,
+    _HOPE,
+    _PRIORITY,
+    _SUBMITTED,
+    _SEQUENCE,
+    _USER,
+    _GROUP,
+    _DOMAIN,
+    _FAMILY,
+    _LIMIT,
+    _KERNELS,
+    _CARDS,
+    _SHARE,
+    _FIRST_SLOT,
+) = range(14)
+_OWNER = {"user": _USER, "group": _GROUP, "domain": _DOMAIN}
+
+
+class State(IntEnum):
+    """A job that is over a quota has the index of that account as its state."""
+
+    IN_LINE = -1
+    NO_HOST = -2  # no agent that takes work could hold it, even if all our work ended
+    EVICTING = -3
+
+
+class Hope(IntEnum):
+    """Whether a job behind the head of the line is worth another try."""
+
+    NONE = 0
+    FREED = 1  # only on the hosts that have gained room
+    ANYWHERE = 2
+
+
+class Waiting:
+    """What an order may know of the jobs that it ranks: an array for each fact."""
+
+    def __init__(self, queue: "Queue", rows: Rows, now: float) -> None:
+        self._queue, self._rows, self._now = queue, rows, now
+
+    def _column(self, column: int) -> Values:
+        return self._queue.table[column].take(self._rows)
+
+    @property
+    def jobs(self) -> list[Job]:
+        return [self._queue.entries[row].job for row in self._rows]
+
+    @property
+    def arrival(self) -> tuple[Values, Values]:
+        """Two keys that put the oldest first."""
+        return self._column(_SUBMITTED), self._column(_SEQUENCE)
+
+    @property
+    def size(self) -> Values:
+        """The largest share of any of the site's slots that the job asks for."""
+        size = np.zeros(len(self._rows))
+        for name, column in self._queue.slot_columns.items():
+            if capacity := self._queue.ledger.capacity.get(name):
+                size = np.maximum(size, self._column(column) / capacity)
+        return size * self._column(_KERNELS)
+
+    @property
+    def share(self) -> Values:
+        """The largest share of any of the site's slots that the owner holds, over their weight."""
+        return self._queue.ledger.shares().take(self._column(_USER).astype(np.intp))
+
+    @property
+    def past_use(self) -> tuple[Values, Values]:
+        """The decayed, weighted use of the group and of the user. A lone user is a group."""
+        use = self._queue.ledger.shares(self._now)
+        group, user = (use.take(self._column(c).astype(np.intp)) for c in (_GROUP, _USER))
+        return group, user
+
+
+Order = Callable[[Waiting], Sequence[Values]]
+
+
+def least(keys: Iterable[Values], count: int) -> Rows:
+    """Which of `count` things tie for the lowest keys, compared in turn."""
+    tied = np.arange(count)
+    for key in keys:
+        values = key if len(tied) == count else key.take(tied)
+        tied = tied[values == values[values.argmin()]]
+        if len(tied) == 1:
+            break
+    return tied
+
+
+class Queue:
+    """Jobs go by priority, then by the order's keys, then by age. A row is a job's column."""
+
+    def __init__(self, ledger: Ledger, order: Order) -> None:
+        self.ledger, self.order = ledger, order
+        self.entries: list[Entry] = []
+        self.rows: dict[Entry, int] = {}
+        self.table = np.zeros((_FIRST_SLOT, 16))
+        self.slot_columns: dict[str, int] = {}
+        self.promoted: Entry | None = None
+        """A job that goes first among those of its priority, whatever the order says."""
+        self._families: dict[Hashable, int] = {}
+
+    def __getitem__(self, column: int) -> Values:
+        values: Values = self.table[column, : len(self.entries)]
+        return values
+
+    def add(self, entry: Entry) -> None:
+        job, demand, row = entry.job, entry.demand, len(self.entries)
+        for name in demand.charge:
+            if name not in self.slot_columns:
+                self.slot_columns[name] = len(self.table)
+                self.table = np.vstack([self.table, np.zeros(self.table.shape[1])])
+        if row == self.table.shape[1]:
+            self.table = np.hstack([self.table, np.zeros_like(self.table)])
+        family = demand.selector, job.kernels, job.one_machine, job.image is None, entry.tag
+        limit = math.inf if job.time_limit is None else job.time_limit
+        self.table[:, row] = [
+            *(State.IN_LINE, Hope.ANYWHERE, job.priority, job.submitted_at, entry.sequence),
+            *(entry.accounts[0].index, entry.accounts[-2].index, entry.accounts[-1].index),
+            self._families.setdefault(family, len(self._families)),
+            -math.inf if job.preemptible else limit,
+            *(job.kernels, demand.cards, demand.share),
+            *(demand.charge.get(name, 0) for name in self.slot_columns),
+        ]
+        self.rows[entry] = row
+        self.entries.append(entry)
+
+    def remove(self, entry: Entry) -> None:
+        row, last = self.rows.pop(entry), self.entries.pop()
+        if last is not entry:
+            self.entries[row], self.rows[last] = last, row
+            self.table[:, row] = self.table[:, len(self.entries)]
+        if self.promoted is entry:
+            self.promoted = None
+        if not self.entries:
+            self._families.clear()
+
+    # Who is next
+
+    def in_line(self) -> Mask:
+        mask: Mask = self[_STATE] == State.IN_LINE.value
+        return mask
+
+    def hopeful(self, hope: Hope = Hope.FREED) -> Mask:
+        mask: Mask = self[_HOPE] >= hope.value
+        return mask
+
+    def _keys(self, rows: Rows, now: float) -> Iterable[Values]:
+        yield -self[_PRIORITY].take(rows)
+        if self.promoted:
+            yield rows != self.rows[self.promoted]
+        waiting = Waiting(self, rows, now)
+        yield from map(np.asarray, self.order(waiting))
+        yield from waiting.arrival
+
+    def first(self, among: Mask, now: float) -> Entry | None:
+        rows = among.nonzero()[0]
+        if len(rows) > 1:
+            rows = rows[least(self._keys(rows, now), len(rows))]
+        return self.entries[rows[0]] if len(rows) else None
+
+    def oldest(self) -> Entry | None:
+        """The longest in line, of the highest priority."""
+        if not len(rows := self.in_line().nonzero()[0]):
+            return None
+        keys = -self[_PRIORITY].take(rows), *Waiting(self, rows, 0).arrival
+        return self.entries[rows[least(keys, len(rows))[0]]]
+
+    def ranked(self, now: float) -> list[tuple[Entry, int]]:
+        """Every job in order, with its state."""
+        rows = np.lexsort(list(self._keys(np.arange(len(self.entries)), now))[::-1])
+        states = self[_STATE].take(rows).astype(int).tolist()
+        return [(self.entries[row], s) for row, s in zip(rows.tolist(), states, strict=True)]
+
+    def position(self, entry: Entry, now: float) -> int:
+        """Where a job that is not here would stand in the line."""
+        self.add(entry)
+        try:
+            rows = self.in_line().nonzero()[0]
+            ahead, tied = 0, np.ones(len(rows), bool)
+            for key in self._keys(rows, now):
+                ahead += np.count_nonzero(tied & (key < key[-1]))
+                tied &= key == key[-1]
+            return int(ahead) + 1
+        finally:
+            self.remove(entry)
+
+    # Setting jobs aside, and waking them
+
+    def set_state(self, entry: Entry, state: State) -> None:
+        self.table[[_STATE, _HOPE], self.rows[entry]] = state, Hope.ANYWHERE
+
+    def park(self, excess: Excess) -> None:
+        """Set aside every job that breaks the same limit."""
+        account, name, _ = excess
+        over = self.in_line() & (self[_OWNER[account.level]] == account.index)
+        if name != SESSIONS:
+            left = account.limit(name) - account.held.get(name, 0)
+            over &= self[self.slot_columns[name]] * self[_KERNELS] > left
+        self[_STATE][over] = account.index
+
+    def park_hostless(self, entry: Entry) -> None:
+        self[_STATE][self.in_line() & self._no_easier_than(entry)] = State.NO_HOST
+
+    def wake(self, cause: Account | State | None = None) -> None:
+        """Put back in line the jobs that were set aside for this cause, or for any."""
+        state = self[_STATE]
+        if cause is None:
+            woken = state != State.EVICTING.value
+        else:
+            woken = state == (cause.index if isinstance(cause, Account) else cause.value)
+        state[woken], self[_HOPE][woken] = State.IN_LINE, Hope.ANYWHERE
+
+    def give_up(self, entry: Entry) -> None:
+        """The job found no room, and so will none that is like it and no smaller."""
+        row = self.rows[entry]
+        alike = self._no_easier_than(entry) & (self[_LIMIT] >= self[_LIMIT][row])
+        self[_HOPE][alike & (self[_PRIORITY] <= self[_PRIORITY][row])] = Hope.NONE
+
+    def raise_hopes(self) -> None:
+        np.maximum(self[_HOPE], Hope.FREED.value, out=self[_HOPE])
+
+    def drop_hopes(self, unless: Mask) -> None:
+        self[_HOPE][(self[_HOPE] == Hope.FREED.value) & ~unless] = Hope.NONE
+
+    def _no_easier_than(self, entry: Entry) -> Mask:
+        row = self.rows[entry]
+        mask: Mask = self[_FAMILY] == self[_FAMILY][row]
+        for name in entry.demand.charge:
+            needs = self[self.slot_columns[name]]
+            mask &= needs >= needs[row]
+        return mask
+
+    # Quick tests that let through every job that might start, and few others
+
+    def might_fit(self, room: Room) -> Mask:
+        mask: Mask = self[_SHARE] <= max([0, *room.cards])
+        mask &= self[_CARDS] <= max(room.cards.count(WHOLE), 1)
+        for name, free in room.plain.items():
+            if name in self.slot_columns:
+                mask &= self[self.slot_columns[name]] <= max(free, 0)
+        if mask.any():
+            suits = [not s or bool(room.host.eligible(s)) for s, *_ in self._families]  # type: ignore[misc]
+            mask &= np.array(suits).take(self[_FAMILY].astype(np.intp))
+        return mask
+
+    def might_borrow(self, window: float) -> Mask:
+        mask: Mask = self[_LIMIT] <= window
+        return mask
+
+    def outranking(self, priority: float) -> Mask:
+        mask: Mask = self[_PRIORITY] > priority
+        return mask

@@ -1,0 +1,89 @@
+"""Why a job could never run, however long it waited. An agent that is away still counts."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from .demand import WHOLE, Selector
+from .fleet import Fleet, Mask
+from .group import ScalingGroup
+from .host import Entry
+from .ledger import SESSIONS, excess_of
+from .wording import counted, figure, gpus_asked, listed, quantity, quota_limit, whose_quota
+
+
+def quota_refusal(entry: Entry) -> str | None:
+    if (excess := excess_of(entry, alone=True)) is None:
+        return None
+    whose = whose_quota(excess.account)
+    if excess.name == SESSIONS:
+        return f"No sessions are allowed by {whose}. Ask an admin to raise it."
+    return (
+        f"You asked for {quantity(excess.name, excess.asked)}, but {whose} is "
+        f"{quota_limit(excess)}. Ask for less, or ask an admin to raise it."
+    )
+
+
+def capacity_refusal(entry: Entry, groups: Sequence[ScalingGroup]) -> str | None:
+    if not groups:
+        return "No scaling group is open to you. Ask an admin to grant you one."
+    known = [group for group in groups if group.fleet.hosts]
+    if not known or any(_could_hold(group, entry) for group in known):
+        return None
+    return _shortcoming(entry, [group.fleet for group in known])
+
+
+def _suited(fleet: Fleet, entry: Entry) -> Mask:
+    return np.ones(len(fleet.hosts), bool) if entry.job.image is None else fleet.runs_images
+
+
+def _could_hold(group: ScalingGroup, entry: Entry) -> bool:
+    return group.placer.holds(entry, group.fleet.ideal, _suited(group.fleet, entry))
+
+
+def _shortcoming(entry: Entry, fleets: list[Fleet]) -> str:
+    job, demand, together = entry.job, entry.demand, entry.together
+    if not any(_suited(fleet, entry).any() for fleet in fleets):
+        return (
+            f"No machine can run the image {job.image}, because none has a container engine. "
+            "Install Docker, or choose a kernel that needs no image."
+        )
+    if demand.selector and (reason := _gpu_shortcoming(entry, demand.selector, fleets)):
+        return reason
+    where = " on one machine" if together > 1 else ""
+    for name, units in demand.plain.items():
+        most = max(fleet.ideal[name].max() for fleet in fleets)
+        if most < units * together:
+            has = f"the largest machine has {figure(name, most)}. Ask for less"
+            has = has if most else "no machine offers any. Check the name, or leave it out"
+            return f"You asked for {quantity(name, units * together)}{where}, but {has}."
+    counts = [fleet.count(demand, fleet.ideal) * _suited(fleet, entry) for fleet in fleets]
+    room = max(count.max() if job.one_machine else count.sum() for count in counts)
+    if not room:
+        return f"No one machine has all that you asked for ({job.slots}). Ask for less."
+    return (
+        f"You asked for {counted(job.kernels, 'kernel')}{where}, each of {job.slots}, but there "
+        f"could be room for only {room:.0f}. Ask for fewer, or for smaller ones."
+    )
+
+
+def _gpu_shortcoming(entry: Entry, selector: Selector, fleets: list[Fleet]) -> str | None:
+    demand, asked = entry.demand, gpus_asked(entry.demand, entry.together)
+    devices = [
+        d for f in fleets for h in f.hosts for d in h.node.devices if d.kind == selector.kind
+    ]
+    if not devices:
+        kind = "an AMD" if selector.kind == "rocm" else "an NVIDIA"
+        return f"You asked for {asked}, but no machine has {kind} GPU. Choose a size without one."
+    if not any(map(selector._replace(fraction=False).accepts, devices)):
+        models = sorted({device.model or "an unnamed model" for device in devices})[:20]
+        return f"You asked for {asked}, but no machine has that model. There is {listed(models)}."
+    if not any(map(selector.accepts, devices)):
+        return f"You asked for {asked}, but the GPUs here cannot be shared. Ask for a whole one."
+    most = max(fleet.eligibility(selector).cards.sum(0).max() for fleet in fleets)
+    if most * WHOLE < demand.cards * demand.share * entry.together:
+        return (
+            f"You asked for {asked} on one machine, but the largest has {most}. "
+            "Ask for fewer, or for several kernels that may run on different machines."
+        )
+    return None

@@ -1,0 +1,132 @@
+"""The room that is kept for the first job in line, on the hosts that are nearest to ready."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from .demand import WHOLE, Demand
+from .fleet import Fleet, Rows, Values
+from .host import Entry, Grant, Host, hold, lifted
+from .placer import Placer
+
+SHORTLIST = 8
+"""So many hosts, by each measure of promise, have their time limits worked through."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reservation:
+    """Its claims are held like running kernels, so only the surplus is free for others."""
+
+    entry: Entry
+    claims: Sequence[Grant]
+    ready_at: float
+    """When time limits will have freed all of it. Infinite if they do not say."""
+
+    def window(self, now: float) -> float:
+        """The longest time limit with which a job may borrow the room."""
+        return self.ready_at - now if self.ready_at < math.inf else -1
+
+    def lends_to(self, entry: Entry, now: float) -> bool:
+        limit = entry.job.time_limit
+        return entry.job.preemptible or (limit is not None and limit <= self.window(now))
+
+
+def reserve(
+    entry: Entry, placer: Placer, next_ends: Values, previous: Sequence[Grant]
+) -> Reservation:
+    """Choose and hold claims for a job that some hosts could hold once their work has ended.
+
+    A known time beats an unknown one, and then the least that is missing. The `previous` claims
+    win ties: a reservation moves only to get nearer, so it cannot move for ever.
+    """
+    fleet, demand, together = placer.fleet, entry.demand, entry.together
+    most = fleet.count(demand, fleet.idle) * placer.allowed(entry)
+    before, taken = np.zeros(len(most)), np.zeros(len(most))
+    for claim in previous:
+        before[claim.host.row] += 1
+    times: dict[tuple[int, int], float] = {}
+    ready_at = -math.inf
+    with lifted(_borrowed(entry, previous)):
+        for _ in range(entry.job.kernels // together):
+            rows = placer.preferred(entry, (most >= taken + together).nonzero()[0])
+            missing = _missing(fleet, demand, rows, taken[rows] + together)
+            if taken.any():
+                missing -= _missing(fleet, demand, rows, taken[rows])
+            moved = before[rows] <= taken[rows]
+            ranking = np.lexsort((fleet.name_ranks[rows], moved, missing.round(9)))
+            when = np.where(missing > 0, math.inf, -math.inf)
+            for i in _shortlist(ranking, next_ends[rows], moved):
+                key = int(rows[i]), int(taken[rows[i]]) + together
+                if key not in times:
+                    times[key] = _ready_time(fleet.hosts[key[0]], entry, key[1])[0]
+                when[i] = times[key]
+            best = ranking[when[ranking].argmin()]
+            taken[rows[best]] += together
+            ready_at = max(ready_at, float(when[best]))
+        claims = [
+            claim
+            for row in taken.nonzero()[0]
+            for claim in _claims(fleet.hosts[row], entry, int(taken[row]))
+        ]
+    hold(claims)
+    return Reservation(entry, claims, ready_at)
+
+
+def _borrowed(entry: Entry, previous: Sequence[Grant]) -> list[Grant]:
+    """Work that must give the room back does not make a host any less ready."""
+    hosts = dict.fromkeys(claim.host for claim in previous)
+    borrowers = {e: None for host in hosts for e in host.running.values() if e.lender is entry}
+    return [grant for borrower in borrowers for grant in borrower.grants]
+
+
+def _shortlist(ranking: Rows, next_ends: Values, moved: Values) -> list[int]:
+    limited = next_ends < math.inf
+    if not limited.any():
+        return []
+    nearest = ranking[limited[ranking]]
+    soonest = nearest[next_ends[nearest].argsort(kind="stable")]
+    return [*nearest[:SHORTLIST], *soonest[:SHORTLIST], *(limited & ~moved).nonzero()[0]]
+
+
+def _missing(fleet: Fleet, demand: Demand, rows: Rows, kernels: Values) -> Values:
+    """How much each host lacks of so many kernels: a sum over resources, in kernels."""
+    missing = np.zeros(len(rows))
+    for name, units in demand.plain.items():
+        missing += np.maximum(kernels - np.maximum(fleet.free[name][rows], 0) / units, 0)
+    if demand.selector:
+        cards = fleet.cards_for(demand.selector, fleet.free)[:, rows]
+        if demand.share < WHOLE:
+            have = (cards // demand.share).sum(0) + (cards % demand.share).max(0) / demand.share
+        else:
+            wanted = np.arange(len(cards))[:, None] < kernels * demand.cards
+            have = (np.sort(cards, 0)[::-1] * wanted).sum(0) / (WHOLE * demand.cards)
+        missing += np.maximum(kernels - have, 0)
+    return missing
+
+
+def _ready_time(host: Host, entry: Entry, kernels: int) -> tuple[float, list[int]]:
+    """When time limits will have made room for the kernels, and what the cards have free then."""
+    room, at = host.room, -math.inf
+    limited = (e for e in host.running.values() if e.ends_at < math.inf and e.lender is not entry)
+    for other in sorted(limited, key=lambda other: other.ends_at):
+        if room.count(entry.demand) >= kernels:
+            break
+        room, at = room.without([other]), other.ends_at
+    if room.count(entry.demand) < kernels:
+        return math.inf, host.room.cards
+    return at, room.cards
+
+
+def _claims(host: Host, entry: Entry, kernels: int) -> Iterator[Grant]:
+    """Claim the cards that will be freest, of those that can come to have room at all."""
+    demand = entry.demand
+    free, idle = list(_ready_time(host, entry, kernels)[1]), host.idle.copy()
+    for _ in range(kernels):
+        cards = sorted(idle.usable(demand), key=lambda card: -free[card])[: demand.cards]
+        for card in cards:
+            free[card] -= demand.share
+        claim = host.grant(demand, cards)
+        idle.add(claim, -1)
+        yield claim
