@@ -15,7 +15,7 @@ import urllib3
 from ..core.discovery import find_manager
 from ..core.errors import InvalidError, SlotsError, UnavailableError, error_from_code
 from ..core.paths import default_state_dir
-from ..core.signing import Signature
+from ..core.signing import FOR_BROWSER, Signature
 from .personal import ensure_manager
 
 _URL_FORM = "Write it like https://HOST:8830, with #sha256=FINGERPRINT to pin a certificate."
@@ -67,27 +67,33 @@ class Connection:
         self._target: Target | None = None
 
     def send(
-        self, method: str, target: str, body: bytes = b"", timeout: float = 60
+        self, method: str, target: str, body: bytes = b"", *, for_browser: bool = False
     ) -> tuple[int, bytes]:
-        """One request, with any status. `target` starts at `/slots/api/v1`."""
+        """One request, with any status. `target` starts at `/slots/api/v1`.
+
+        The manager refuses to put a secret in an answer that is `for_browser`.
+        """
         manager = self._locate()
         signature = Signature.make(manager.access_key, manager.secret_key, method, target, body)
+        headers = {"Authorization": signature.header, "Content-Type": "application/json"}
+        if for_browser:
+            headers[FOR_BROWSER] = "1"
         try:
             response = manager.pool.urlopen(
                 method,
                 urlsplit(manager.url).path.rstrip("/") + target,
                 body=body or None,
-                headers={"Authorization": signature.header, "Content-Type": "application/json"},
-                timeout=urllib3.Timeout(connect=10, read=timeout),
+                headers=headers,
+                timeout=urllib3.Timeout(connect=10, read=60),
                 redirect=False,
             )
         except urllib3.exceptions.HTTPError as error:
             raise _unreachable(manager.url.partition("#")[0], error) from None
         return response.status, response.data
 
-    def request(self, method: str, target: str, body: bytes = b"", timeout: float = 60) -> bytes:
+    def request(self, method: str, target: str, body: bytes = b"") -> bytes:
         """Like `send`, but an error status raises the manager's own error."""
-        status, data = self.send(method, target, body, timeout)
+        status, data = self.send(method, target, body)
         if 200 <= status < 300:
             return data
         try:

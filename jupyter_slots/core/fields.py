@@ -66,6 +66,10 @@ def _read_figures(value: Any) -> dict[str, Decimal]:
         raise InvalidError("Amounts are decimal strings.") from None
 
 
+def _read_slots(value: Any) -> Slots:
+    return value if isinstance(value, Slots) else Slots(_read_figures(value))
+
+
 def _named(parse: Callable[[object, str], object]) -> BeforeValidator:
     def validate(value: object, info: ValidationInfo) -> object:
         return parse(value, info.field_name or "value")
@@ -90,9 +94,7 @@ Memory = Annotated[int, _named(parse_memory), WithJsonSchema(_TYPED)]
 Duration = Annotated[float, _named(parse_duration), WithJsonSchema(_TYPED)]
 
 # Computed by us: decimal strings, with bytes for sizes. `Figures` keeps zeros and "unlimited".
-ExactSlots = Annotated[
-    Slots, PlainValidator(lambda value: Slots(_read_figures(value))), _AS_STRINGS, _FIGURES
-]
+ExactSlots = Annotated[Slots, PlainValidator(_read_slots), _AS_STRINGS, _FIGURES]
 Figures = Annotated[dict[str, Decimal], PlainValidator(_read_figures), _AS_STRINGS, _FIGURES]
 
 Id = Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]

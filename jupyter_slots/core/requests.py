@@ -17,6 +17,9 @@ from .fields import (
     new_id,
 )
 
+MAX_WAIT = 30
+"""The most seconds for which a request may wait for a change."""
+
 Kind = Literal["interactive", "batch"]
 VariableName = Annotated[str, Field(max_length=255, pattern=r"^[^=\x00]+$")]
 

@@ -10,7 +10,9 @@ from dataclasses import dataclass, field
 from .errors import UnauthenticatedError
 
 API_PREFIX = "/slots/api/v1"
+FOR_BROWSER = "X-Slots-For-Browser"
 MAX_CLOCK_SKEW = 300
+MAX_BODY = 8 * 2**20
 
 _HEADER = re.compile(
     r"Slots key=([\w-]{1,64}), ?time=(\d{1,12}), ?nonce=([\w-]{16,64}), ?signature=([0-9a-f]{64})",

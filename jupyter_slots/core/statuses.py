@@ -51,6 +51,7 @@ class Cause(StrEnum):
     VANISHED = "vanished"  # the container went away, and not at our word
     STOPPED = "stopped"
     ABANDONED = "abandoned"
+    IDLE = "idle"
     TIME_LIMIT = "time-limit"
     PREEMPTED = "preempted"
     DEPENDENCY_FAILED = "dependency-failed"

@@ -1,0 +1,26 @@
+"""Finding the session that a person means."""
+
+import re
+from itertools import islice
+
+from ..client import Client
+from ..core.errors import InvalidError, NotFoundError
+from ..core.views import Session
+
+SESSION_HELP = "its id, the start of its id, or its name"
+
+
+def find_session(client: Client, word: str) -> Session:
+    """An unfinished session is preferred; of finished ones with one name, the newest."""
+    filters: list[dict[str, object]] = [{"name": word, "user": client.me().user}]
+    if re.fullmatch(r"[0-9a-f]{4,32}", word):
+        filters.insert(0, {"id": word})
+    for finished in (False, True):
+        for wanted in filters if word else ():
+            found = list(islice(client.sessions(finished=finished, limit=10, **wanted), 10))
+            if len(found) == 1 or (found and finished and "name" in wanted):
+                return found[0]
+            if found:
+                ids = ", ".join(session.id[:12] for session in found)
+                raise InvalidError(f"{word!r} could be any of {ids}. Use one of these ids.")
+    raise NotFoundError(f"There is no session {word!r}. `jupyter slots status --all` lists them.")

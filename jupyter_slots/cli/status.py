@@ -1,0 +1,130 @@
+"""`jupyter slots status`."""
+
+import argparse
+from datetime import UTC, datetime
+from decimal import Decimal
+from itertools import islice
+
+from rich.text import Text
+
+from ..client import Client
+from ..core.sizes import format_duration
+from ..core.slots import CPU, MEM, ZERO, format_amount
+from ..core.statuses import Status
+from ..core.views import Agent, Session
+from .terminal import print_json, print_table, printable
+
+_RECENT = 20
+_LEGEND = "-  free    +  partly taken    #  taken    !  down"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument(
+        "--all", action="store_true", help=f"also the last {_RECENT} sessions that ended, and why"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    with Client() as client:
+        agents = list(client.agents(limit=1000))
+        sessions = list(client.sessions(finished=False, limit=1000))[::-1]
+        if args.all:
+            ended = islice(client.sessions(finished=True, limit=_RECENT), _RECENT)
+            sessions = [*list(ended)[::-1], *sessions]
+    if args.json:
+        print_json({"agents": agents, "sessions": sessions})
+        return 0
+    _print_agents(agents)
+    print()
+    _print_sessions(sessions)
+    return 0
+
+
+def _print_agents(agents: list[Agent]) -> None:
+    if not agents:
+        print("No machine has joined. `jupyter slots agent token` says how to add one.")
+        return
+    print_table(
+        ["MACHINE", "STATUS", "CPUS", "MEMORY", "CORES", "GPUS"],
+        (
+            [a.name, a.status, _taken(a, CPU), _taken(a, MEM), _core_map(a), _gpu_map(a)]
+            for a in agents
+        ),
+    )
+    print(_LEGEND)
+    for agent in agents:
+        if agent.reason:
+            print(printable(f"{agent.name}: {agent.reason}"))
+
+
+def _print_sessions(sessions: list[Session]) -> None:
+    if not sessions:
+        print("No sessions.")
+        return
+    now = datetime.now(UTC)
+    sessions = sorted(sessions, key=lambda s: (s.status is Status.PENDING, s.position or 0))
+    print_table(
+        ["SESSION", "NAME", "USER", "STATUS", "FOR", "SLOTS", "MACHINE"],
+        (
+            [
+                s.id[:8],
+                s.name,
+                s.user,
+                s.status,
+                format_duration(
+                    max(0, ((s.ended_at or now) - (s.started_at or s.created_at)).total_seconds())
+                ),
+                str(s.slots) if s.slots else "",
+                s.agent or "",
+            ]
+            for s in sessions
+        ),
+    )
+    # Reasons are sentences, which a table's column would chop up.
+    notes = [(s, note) for s in sessions if (note := _note(s))]
+    if notes:
+        print()
+    for session, note in notes:
+        print(printable(f"{session.id[:8]}: {note}"))
+
+
+def _note(session: Session) -> str:
+    if session.status is not Status.RUNNING:
+        return session.reason
+    exits = [kernel.exit.message for kernel in session.kernels if kernel.exit]
+    notices = [notice.text for notice in session.notices[-1:]]
+    return " ".join(exits + notices)
+
+
+def _taken(agent: Agent, slot: str) -> str:
+    taken = format_amount(slot, agent.occupied[slot]) if agent.occupied[slot] else "0"
+    return f"{taken} of {format_amount(slot, agent.capacity[slot])}"
+
+
+def _core_map(agent: Agent) -> Text:
+    marks = Text()
+    for index, core in enumerate(agent.cores):
+        if index and core.numa_node != agent.cores[index - 1].numa_node:
+            marks.append(" ")
+        marks.append(*_mark(agent.core_load.get(core.id, ZERO), core.id in agent.down_cores))
+    return marks
+
+
+def _gpu_map(agent: Agent) -> Text:
+    marks = Text()
+    for device in agent.devices:
+        load = agent.device_load.get(device.id, ZERO) + device.outside
+        marks.append(*_mark(load, device.fault is not None))
+    if agent.devices:
+        taken = sum(agent.device_load.values(), ZERO)
+        marks.append(f" {taken.normalize():f} of {len(agent.devices)}")
+    return marks
+
+
+def _mark(load: Decimal, down: bool) -> tuple[str, str]:
+    if down:
+        return "!", "red"
+    if load >= 1:
+        return "#", "bold"
+    return ("+", "yellow") if load else ("-", "green")

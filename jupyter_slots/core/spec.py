@@ -1,0 +1,40 @@
+"""A request as the manager admitted it: every name resolved, and no secret kept."""
+
+from typing import Any
+
+from .fields import ExactSlots, Message
+from .plan import Identity, Mount
+
+
+class Spec(Message):
+    slots: ExactSlots
+    """For each kernel."""
+    kernels: int = 1
+    preset: str | None = None
+    shared_memory: int | None = None
+    gpu_models: list[str] = []
+
+    scaling_groups: list[str] = ["default"]
+    priority: int = 0
+    preemptible: bool = False
+    time_limit: float | None = None
+    idle_timeout: float | None = None
+    starts_at: float | None = None
+    after: list[str] = []
+    one_machine: bool = False
+    colocate: str | None = None
+    exclusive: bool = False
+    into: str | None = None
+
+    personal: bool
+    environment: str | None = None
+    image: str | None = None
+    argv: list[str]
+    resource_dir: str | None = None
+    catalogued: bool = False
+    bootstrap: str | None = None
+    container_options: dict[str, Any] = {}
+    identity: Identity
+    mounts: list[Mount] = []
+    hidden: list[str] = []
+    cwd: str | None = None

@@ -1,0 +1,24 @@
+"""Who is calling, and what they may see."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Role = Literal["user", "domain-admin", "admin"]
+ROLES: tuple[Role, ...] = ("user", "domain-admin", "admin")
+
+
+@dataclass(frozen=True)
+class Caller:
+    user: str
+    role: Role
+    domain: str
+    access_key: str = ""
+
+    def has_role(self, role: Role) -> bool:
+        return ROLES.index(self.role) >= ROLES.index(role)
+
+    def oversees(self, user: str, domain: str) -> bool:
+        """May see and stop what this user owns."""
+        if self.role == "admin" or self.user == user:
+            return True
+        return self.role == "domain-admin" and self.domain == domain

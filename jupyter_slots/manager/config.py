@@ -1,0 +1,51 @@
+"""The manager's settings."""
+
+from pathlib import Path
+
+from traitlets import Bool, Float, Unicode, default
+from traitlets.config import Configurable
+
+from ..core.paths import default_state_dir
+
+
+class ManagerConfig(Configurable):
+    state_dir = Unicode(help="The folder of the database, keys and certificate.").tag(config=True)
+    database_url = Unicode(
+        help="Such as postgresql://USER@HOST/NAME. By default, a SQLite file in the state folder."
+    ).tag(config=True)
+    key_file = Unicode(
+        help="The key under which stored secrets are encrypted. It is made if it is missing."
+    ).tag(config=True)
+    heartbeat_interval = Float(2, min=0.05, help="Seconds between an agent's heartbeats.").tag(
+        config=True
+    )
+    disconnected_after = Float(
+        20, min=0.1, help="Seconds of silence after which an agent takes no new work."
+    ).tag(config=True)
+    lost_after = Float(
+        120, min=0.1, help="Seconds of silence after which an agent's sessions hold no quota."
+    ).tag(config=True)
+    lease_grace = Float(
+        1800, min=0, help="Seconds for which an idle kernel outlives a client that has gone silent."
+    ).tag(config=True)
+    keep_unwatched = Float(
+        86400, min=0, help="Seconds to keep a kernel that finished a cell with nobody watching."
+    ).tag(config=True)
+    drain_idle = Float(
+        600, min=0, help="Seconds of idleness after which a draining agent's kernel is ended."
+    ).tag(config=True)
+    personal = Bool(False, help="The site has one user, who runs it. Set by `serve --personal`.")
+
+    @default("state_dir")
+    def _state_dir(self) -> str:
+        return str(default_state_dir())
+
+    @default("database_url")
+    def _database_url(self) -> str:
+        from sqlalchemy import URL
+
+        return str(URL.create("sqlite", database=str(Path(self.state_dir, "slots.db"))))
+
+    @default("key_file")
+    def _key_file(self) -> str:
+        return str(Path(self.state_dir, "database.key"))

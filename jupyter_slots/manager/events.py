@@ -1,0 +1,77 @@
+"""The stored stream of events, which is also each session's history."""
+
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+from sqlalchemy import Select, func, or_, select
+
+from ..core.views import Event, Page
+from ..store.sessions import EventRow, SessionRow
+from .callers import Caller
+
+if TYPE_CHECKING:
+    from .manager import Manager
+
+SESSION_EVENT = "event://jupyter-slots/session/v1"
+AGENT_EVENT = "event://jupyter-slots/agent/v1"
+
+_ANY, _PUBLIC = "events", "public events"
+
+
+def event_topics(caller: Caller) -> list[str]:
+    """What to watch in order to hear of every event that the caller may read."""
+    return [_ANY] if caller.has_role("domain-admin") else [_PUBLIC, f"events of {caller.user}"]
+
+
+class Events:
+    def __init__(self, manager: "Manager") -> None:
+        self._manager = manager
+        self._last_id = manager.db.scalar(select(func.max(EventRow.id))) or 0
+
+    def record(
+        self, schema_id: str, data: dict[str, Any], session: SessionRow | None = None
+    ) -> None:
+        """An event about a session is for those who oversee its owner; any other is for all."""
+        self._last_id += 1
+        row = EventRow(
+            id=self._last_id,
+            time=self._manager.clock.now,
+            schema_id=schema_id,
+            data=data,
+            user=session and session.user,
+            domain=session and session.domain,
+            session_id=session and session.id,
+        )
+        self._manager.db.add(row)
+        self._manager.outbox.topics |= {_ANY, f"events of {session.user}" if session else _PUBLIC}
+
+    def since(self, caller: Caller, after: int | None, limit: int) -> Page[Event]:
+        """`next` is always set: it is where to resume."""
+        if after is None or after >= self._last_id:
+            return Page(items=[], next=str(self._last_id))
+        query = select(EventRow)
+        if caller.role != "admin":
+            mine = EventRow.user == caller.user
+            if caller.role == "domain-admin":
+                mine = or_(mine, EventRow.domain == caller.domain)
+            query = query.where(or_(mine, EventRow.user.is_(None)))
+        items = self._read(query, after, limit)
+        return Page(items=items, next=str(items[-1].id if len(items) == limit else self._last_id))
+
+    def history(self, session_id: str, after: int, limit: int) -> Page[Event]:
+        items = self._read(select(EventRow).where(EventRow.session_id == session_id), after, limit)
+        return Page(items=items, next=str(items[-1].id) if len(items) == limit else None)
+
+    def _read(self, query: Select[EventRow], after: int, limit: int) -> list[Event]:
+        rows = self._manager.db.scalars(
+            query.where(EventRow.id > after).order_by(EventRow.id).limit(limit)
+        )
+        return [
+            Event(
+                id=row.id,
+                time=datetime.fromtimestamp(row.time, UTC),
+                schema_id=row.schema_id,
+                data=row.data,
+            )
+            for row in rows
+        ]

@@ -1,0 +1,88 @@
+"""A stored session as the scheduler sees it, and as its agents do."""
+
+import json
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from ..core.plan import KernelPlan, Member
+from ..scheduler import Job
+from ..store.sessions import KernelRow, SessionRow
+
+if TYPE_CHECKING:
+    from .manager import Manager
+
+# From torchrun's usual port up, and below the range that Linux hands out by itself.
+_FIRST_PORT = 29500
+
+
+def job_of(session: SessionRow, after: frozenset[str] = frozenset()) -> Job:
+    spec = session.spec
+    return Job(
+        id=session.id,
+        slots=spec.slots,
+        user=session.user,
+        group=session.group,
+        domain=session.domain,
+        scaling_groups=tuple(spec.scaling_groups),
+        kernels=spec.kernels,
+        one_machine=spec.one_machine,
+        gpu_models=frozenset(spec.gpu_models),
+        image=spec.image,
+        priority=spec.priority,
+        preemptible=spec.preemptible,
+        time_limit=spec.time_limit,
+        starts_at=spec.starts_at,
+        after=after,
+        colocate=spec.colocate,
+        exclusive=spec.exclusive,
+        submitted_at=session.created_at,
+    )
+
+
+def meeting_port(sessions: Iterable[SessionRow]) -> int:
+    taken = {session.port for session in sessions}
+    return next(port for port in range(_FIRST_PORT, 2**16) if port not in taken)
+
+
+def plan_of(manager: "Manager", kernel: KernelRow) -> KernelPlan:
+    session = kernel.session
+    spec = session.spec
+    assert session.sealed is not None  # It is wiped only when the session has finished.
+    secrets = json.loads(manager.vault.open(session.sealed))
+    return KernelPlan(
+        kernel_id=kernel.id,
+        session_id=session.id,
+        generation=kernel.generation,
+        kind=session.kind,
+        user=session.user,
+        personal=spec.personal,
+        slots=kernel.slots,
+        devices=kernel.devices,
+        shared_memory=spec.shared_memory,
+        inside=kernel.inside,
+        members=[_member(manager, peer) for peer in session.kernels] if spec.kernels > 1 else [],
+        port=session.port,
+        image=spec.image,
+        argv=spec.argv,
+        resource_dir=spec.resource_dir,
+        catalogued=spec.catalogued,
+        bootstrap=spec.bootstrap,
+        container_options=spec.container_options,
+        identity=spec.identity,
+        mounts=spec.mounts,
+        hidden=spec.hidden,
+        cwd=spec.cwd,
+        variables=secrets["variables"],
+        key=secrets["key"],
+    )
+
+
+def _member(manager: "Manager", kernel: KernelRow) -> Member:
+    agent = manager.agents.by_name.get(kernel.agent)
+    return Member(
+        kernel_id=kernel.id,
+        role="sub" if kernel.rank else "main",
+        number=kernel.rank or 1,
+        agent=kernel.agent,
+        address=agent.row.offer.address if agent else "",
+    )

@@ -1,0 +1,201 @@
+"""The manager's thread, and the way to it from an event loop."""
+
+import asyncio
+import logging
+import queue
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from sqlalchemy import Engine
+from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.orm import Session as Database
+
+from ..core.errors import SlotsError, UnavailableError
+from ..core.messages import FromAgent, LogChunk, ReadLog
+from ..store.database import open_database
+from ..store.vault import Vault
+from .config import ManagerConfig
+from .manager import SWEEP_INTERVAL, Link, Manager, Outbox
+
+T = TypeVar("T")
+log = logging.getLogger("jupyter_slots.manager")
+
+_LARGEST_BATCH = 200
+_LONGEST_QUEUE = 20_000
+_LOG_TIMEOUT = 20
+
+
+@dataclass
+class _Call:
+    work: Callable[[Manager], Any]
+    writes: bool
+    future: Future[Any] = field(default_factory=Future)
+
+
+class Service:
+    """Runs calls on the manager one at a time, and commits each batch of them as one.
+
+    No caller, agent or watcher hears of a change before it is committed. After a fault the
+    manager is built again from the database and its agents reconnect, as after a restart.
+    """
+
+    def __init__(self, config: ManagerConfig) -> None:
+        self.config = config
+        self._calls: queue.SimpleQueue[_Call | None] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._work, name="slots-manager", daemon=True)
+        self._manager: Manager | None = None
+        self._engine: Engine | None = None
+        self._links: set[Link] = set()
+        self._watchers: dict[str, set[asyncio.Event]] = {}
+        self._log_reads: dict[tuple[Link, str], asyncio.Future[LogChunk]] = {}
+
+    async def start(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._manager = await asyncio.to_thread(self._load)
+        self._thread.start()
+
+    async def close(self) -> None:
+        self._calls.put(None)
+        await asyncio.to_thread(self._thread.join)
+
+    async def run(self, work: Callable[[Manager], T], *, writes: bool = True) -> T:
+        if self._calls.qsize() > _LONGEST_QUEUE:
+            raise UnavailableError("The manager is overloaded. Try again in a moment.")
+        call = _Call(work, writes)
+        self._calls.put(call)
+        result: T = await asyncio.shield(asyncio.wrap_future(call.future))
+        return result
+
+    @contextmanager
+    def watch(self, topics: Iterable[str]) -> Iterator[asyncio.Event]:
+        """An event that is set when any of the topics changes."""
+        changed, topics = asyncio.Event(), list(topics)
+        for topic in topics:
+            self._watchers.setdefault(topic, set()).add(changed)
+        try:
+            yield changed
+        finally:
+            for topic in topics:
+                self._watchers[topic].discard(changed)
+                if not self._watchers[topic]:
+                    del self._watchers[topic]
+
+    def from_agent(self, name: str, link: Link, message: FromAgent) -> None:
+        """`name` is whom the link has proved to be. Its first message is a `Hello`."""
+        if isinstance(message, LogChunk):
+            if read := self._log_reads.pop((link, message.request_id), None):
+                read.set_result(message)
+            return
+        self._links.add(link)
+        self._calls.put(_Call(lambda manager: manager.agents.receive(name, link, message), True))
+
+    def link_closed(self, name: str, link: Link) -> None:
+        self._links.discard(link)
+        self._calls.put(_Call(lambda manager: manager.agents.disconnect(name, link), True))
+
+    async def read_log(self, link: Link, request: ReadLog) -> LogChunk:
+        key = (link, request.request_id)
+        read = self._log_reads[key] = self._loop.create_future()
+        try:
+            link.send(request)
+            return await asyncio.wait_for(asyncio.shield(read), _LOG_TIMEOUT)
+        except TimeoutError:
+            raise UnavailableError("The agent that has this log did not answer.") from None
+        finally:
+            self._log_reads.pop(key, None)
+
+    def _load(self) -> Manager:
+        self._engine = self._engine or open_database(self.config.database_url)
+        db = Database(self._engine, expire_on_commit=False)
+        try:
+            manager = Manager(self.config, db, Vault(Path(self.config.key_file)))
+            db.commit()
+        except BaseException:
+            db.close()
+            raise
+        return manager
+
+    def _work(self) -> None:
+        stopping = False
+        while not stopping:
+            taken = self._take()
+            stopping = None in taken
+            batch = [call for call in taken if call is not None]
+            try:
+                self._run_batch(batch)
+            except Exception as error:
+                self._recover(error, batch)
+        if self._manager:
+            self._manager.db.close()
+        if self._engine:
+            self._engine.dispose()
+
+    def _take(self) -> list[_Call | None]:
+        batch = []
+        with suppress(queue.Empty):
+            batch.append(self._calls.get(timeout=SWEEP_INTERVAL))
+            while len(batch) < _LARGEST_BATCH:
+                batch.append(self._calls.get_nowait())
+        return batch
+
+    def _run_batch(self, batch: list[_Call]) -> None:
+        manager = self._manager = self._manager or self._load()
+        manager.clock.advance()
+        answers = []
+        for call in batch:
+            try:
+                answers.append(partial(call.future.set_result, call.work(manager)))
+            except Exception as error:
+                may_have_changed = call.writes and not isinstance(error, SlotsError)
+                if isinstance(error, SQLAlchemyError):
+                    raise
+                if may_have_changed:
+                    call.future.set_exception(error)
+                    raise
+                answers.append(partial(call.future.set_exception, error))
+        manager.settle()
+        manager.db.commit()
+        outbox, manager.outbox = manager.outbox, Outbox()
+        if outbox.messages or outbox.hang_ups or outbox.topics:
+            self._loop.call_soon_threadsafe(self._deliver, outbox)
+        for answer in answers:
+            answer()
+
+    def _recover(self, error: Exception, batch: list[_Call]) -> None:
+        if isinstance(error, SQLAlchemyError):
+            log.error("The database failed: %s", str(getattr(error, "orig", error)).strip())
+        else:
+            log.exception("A change failed, so the state is being read again.")
+        manager, self._manager = self._manager, None
+        if manager:
+            with suppress(SQLAlchemyError):
+                manager.db.close()
+        else:
+            time.sleep(0.5)  # Reading it again failed too.
+        for call in batch:
+            if not call.future.done():
+                call.future.set_exception(
+                    UnavailableError("The manager could not store this. Try again in a moment.")
+                )
+        self._loop.call_soon_threadsafe(self._hang_up_all)
+
+    def _hang_up_all(self) -> None:
+        links, self._links = self._links, set()
+        for link in links:
+            link.close()
+
+    def _deliver(self, outbox: Outbox) -> None:
+        for link, message in outbox.messages:
+            link.send(message)
+        for link in outbox.hang_ups:
+            link.close()
+        for topic in outbox.topics:
+            for changed in self._watchers.get(topic, ()):
+                changed.set()

@@ -1,0 +1,150 @@
+"""The manager's process: the lock, the API, the local agent, and when to exit."""
+
+import asyncio
+import fcntl
+import logging
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, contextmanager, suppress
+from pathlib import Path
+
+from tornado import web
+from tornado.httpserver import HTTPServer
+from traitlets.config import Config
+
+from ..core.discovery import RunningManager, announce, find_manager, withdraw
+from ..core.errors import ConflictError, UnavailableError
+from ..core.paths import make_private_dir
+from ..core.processes import this_process
+from ..core.signing import API_PREFIX, MAX_BODY
+from ..manager.config import ManagerConfig
+from ..manager.service import Service
+from .handler import APIHandler, Traffic, UnknownHandler
+from .listening import Listener, ServeConfig, listen
+
+log = logging.getLogger("jupyter_slots.manager")
+
+_LOCK_PATIENCE = 3
+
+
+class AlreadyRunningError(ConflictError):
+    pass
+
+
+async def serve(config: Config, *, personal: bool) -> None:
+    """Run until SIGTERM or SIGINT, or until a personal site falls idle. Kernels run on."""
+    settings = ManagerConfig(config=config, personal=personal)
+    options = ServeConfig(config=config)
+    state_dir = Path(settings.state_dir).expanduser().absolute()
+    settings.state_dir = str(state_dir)
+    stopping, traffic = asyncio.Event(), Traffic()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+
+    async with AsyncExitStack() as stack:
+        stack.enter_context(_sole_manager(state_dir))
+        listener = listen(options, state_dir)
+        service = Service(settings)
+        await service.start()
+        stack.push_async_callback(service.close)
+        if options.local_agent:
+            await _start_local_agent(config, service, stopping, stack)
+
+        server = HTTPServer(
+            application(service, listener, traffic),
+            ssl_options=listener.context,
+            max_body_size=4 * MAX_BODY,
+            body_timeout=120,
+        )
+        server.add_sockets(listener.sockets)
+        stack.callback(server.stop)
+        access_key, secret_key = await service.run(lambda manager: manager.tenancy.own_keypair())
+        running = RunningManager(
+            url=listener.local_url,
+            access_key=access_key,
+            secret_key=secret_key,
+            personal=personal,
+            process=this_process(),
+        )
+        announce(state_dir, running)
+        stack.callback(withdraw, state_dir)
+        log.info("The manager is at %s, with its state in %s", listener.url, state_dir)
+
+        traffic.last_ended = time.monotonic()
+        while not stopping.is_set():
+            with suppress(TimeoutError):
+                await asyncio.wait_for(stopping.wait(), 1)
+            if personal and await _is_unwanted(service, traffic, options.idle_exit):
+                stopping.set()
+        log.info("The manager is stopping.")
+
+
+def application(service: Service, listener: Listener, traffic: Traffic) -> web.Application:
+    return web.Application(
+        [(f"{API_PREFIX}/.*", APIHandler, {"service": service, "traffic": traffic})],
+        default_handler_class=UnknownHandler,
+        log_function=lambda handler: None,
+    )
+
+
+async def _start_local_agent(
+    config: Config, service: Service, stopping: asyncio.Event, stack: AsyncExitStack
+) -> None:
+    from ..agent.agent import Agent
+    from ..agent.config import AgentConfig
+    from .local_agent import LocalLink
+
+    settings = AgentConfig(config=config)
+    if "state_dir" not in config.AgentConfig:
+        settings.state_dir = str(Path(service.config.state_dir, "agent"))
+    if service.config.personal and "name" not in config.AgentConfig:
+        # A laptop's host name can change with its network; its kernels stay its own.
+        known = await service.run(lambda manager: list(manager.agents.by_name), writes=False)
+        settings.name = known[0] if len(known) == 1 else settings.name
+    agent = Agent(settings, personal=service.config.personal)
+    await agent.start()
+    stack.push_async_callback(agent.close)
+    LocalLink(service, agent, settings.name, stopping)
+
+
+async def _is_unwanted(service: Service, traffic: Traffic, patience: float) -> bool:
+    def quiet() -> bool:
+        return not traffic.under_way and time.monotonic() - traffic.last_ended > patience
+
+    if not Path(service.config.state_dir).exists():
+        return True
+    try:
+        # Asked twice, as a request may arrive while the manager answers.
+        return quiet() and await service.run(lambda m: not m.sessions.live) and quiet()
+    except UnavailableError:
+        return False
+
+
+@contextmanager
+def _sole_manager(state_dir: Path) -> Iterator[None]:
+    try:
+        lock = (make_private_dir(state_dir) / "manager.lock").open("w")
+    except OSError as error:
+        raise ConflictError(
+            f"The state folder {state_dir} cannot be written ({error.strerror}). "
+            "Choose another with --state-dir."
+        ) from None
+    with lock:
+        deadline = time.monotonic() + _LOCK_PATIENCE
+        while True:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                other = find_manager(state_dir)
+                if other or time.monotonic() > deadline:
+                    where = (
+                        f"process {other.process.pid}" if other else "perhaps on another machine"
+                    )
+                    raise AlreadyRunningError(
+                        f"A manager ({where}) already uses {state_dir}. End it with "
+                        "`jupyter slots stop`, or set JUPYTER_SLOTS_STATE_DIR to another folder."
+                    ) from None
+                time.sleep(0.05)  # One is on its way in or out.
+        yield

@@ -1,0 +1,89 @@
+"""The extension in a user's own Jupyter server. It keeps no state, and trusts no browser."""
+
+import asyncio
+import json
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TypeVar
+
+from jupyter_server.auth.decorator import authorized
+from jupyter_server.base.handlers import APIHandler
+from jupyter_server.serverapp import ServerApp
+from jupyter_server.utils import url_path_join
+from tornado import web
+
+from ..client import Client
+from ..core.errors import SlotsError, TooLargeError, TooManyError
+from ..core.signing import API_PREFIX, MAX_BODY
+
+T = TypeVar("T")
+
+_MOST_FORWARDS = 64
+
+
+def load_extension(serverapp: ServerApp) -> None:
+    forwarding = {"client": Client(), "room": asyncio.Semaphore(_MOST_FORWARDS)}
+    routes = [(f"{API_PREFIX}/.*", ForwardHandler, forwarding)]
+    serverapp.web_app.add_handlers(
+        ".*$", [(url_path_join(serverapp.base_url, path), *rest) for path, *rest in routes]
+    )
+
+
+async def in_daemon_thread(work: Callable[[], T]) -> T:
+    """Unlike an executor's thread, one in a long poll does not hold up the server's exit."""
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="slots-forward", daemon=True).start()
+    return await asyncio.wrap_future(future)
+
+
+class ForwardHandler(APIHandler):
+    """Signs the request of a browser that Jupyter has authenticated, and relays the answer."""
+
+    auth_resource = "slots"
+
+    def initialize(self, client: Client, room: asyncio.Semaphore) -> None:
+        self._client, self._room = client, room
+
+    @web.authenticated
+    @authorized
+    async def get(self) -> None:
+        try:
+            status, content = await self._forward()
+        except SlotsError as error:
+            status = error.http_status
+            content = json.dumps({"error": error.code, "message": str(error)}).encode()
+        self.set_status(status)
+        # Looking at the queue is not using the server, so it must not hold off an idle culler.
+        self._track_activity = self.request.method != "GET"
+        await self.finish(content)
+
+    post = put = patch = delete = get
+
+    async def _forward(self) -> tuple[int, bytes]:
+        request = self.request
+        if len(request.body) > MAX_BODY:
+            raise TooLargeError(f"A request may hold {MAX_BODY // 2**20} MiB at most.")
+        if self._room.locked():
+            raise TooManyError(f"{_MOST_FORWARDS} requests are under way. Try again in a moment.")
+        target = request.path.removeprefix(self.base_url.rstrip("/"))
+        # The server's own credentials stay here.
+        pairs = [pair for pair in request.query.split("&") if pair]
+        query = "&".join(p for p in pairs if p.partition("=")[0] not in ("token", "_xsrf"))
+        async with self._room:
+            return await in_daemon_thread(
+                lambda: self._client.connection.send(
+                    str(request.method),
+                    f"{target}?{query}" if query else target,
+                    request.body,
+                    for_browser=True,
+                )
+            )

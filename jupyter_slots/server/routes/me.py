@@ -1,0 +1,18 @@
+"""What the caller is and may ask for."""
+
+from ...core.views import Me, Page, Preset
+from ...manager.callers import Caller
+from ...manager.manager import Manager
+from ..table import route
+
+
+@route("GET", "/me")
+def get_me(manager: Manager, caller: Caller) -> Me:
+    """The caller, and the kind of site."""
+    return manager.tenancy.me(caller)
+
+
+@route("GET", "/presets")
+def list_presets(manager: Manager, caller: Caller) -> Page[Preset]:
+    """The presets that the caller may use."""
+    return Page(items=manager.tenancy.presets_of(caller.user))

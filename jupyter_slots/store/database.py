@@ -1,0 +1,97 @@
+"""Opening a database and bringing its schema up to date."""
+
+import importlib
+import pkgutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import Connection, Engine, MetaData, create_engine, event, inspect, make_url, text
+from sqlalchemy.exc import ArgumentError, DBAPIError
+
+from ..core.errors import ConflictError, InvalidError, UnavailableError
+from .base import Base
+
+_MIGRATIONS = Path(__file__).with_name("migrations")
+
+
+def all_tables() -> MetaData:
+    for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
+        importlib.import_module(f"{__package__}.{module.name}")
+    return Base.metadata
+
+
+def open_database(url: str) -> Engine:
+    engine = _make_engine(url)
+    try:
+        with engine.begin() as connection:
+            _migrate(connection)
+    except DBAPIError as error:
+        raise UnavailableError(
+            f"The database {engine.url} cannot be opened: {str(error.orig).strip()}"
+        ) from None
+    return engine
+
+
+def _make_engine(url: str) -> Engine:
+    try:
+        parsed = make_url(url)
+    except (ArgumentError, ValueError):
+        parsed = None
+    if parsed and parsed.drivername in ("postgres", "postgresql"):
+        parsed = parsed.set(drivername="postgresql+psycopg")
+    if not parsed or parsed.get_backend_name() not in ("sqlite", "postgresql"):
+        raise InvalidError(
+            "The database URL cannot be used. Write it like postgresql://USER@HOST/NAME "
+            "or sqlite:////path/to/slots.db."
+        )
+    try:
+        engine = create_engine(parsed, hide_parameters=True)
+    except ImportError:
+        raise InvalidError(
+            "PostgreSQL needs its driver: install jupyter-slots with the `postgres` extra."
+        ) from None
+    if engine.name == "sqlite":
+        event.listen(engine, "connect", _tune_sqlite)
+        # The driver begins no transaction for DDL, which would leave a migration half done.
+        event.listen(engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
+    return engine
+
+
+def _tune_sqlite(connection: Any, _: object) -> None:
+    connection.isolation_level = None
+    # NORMAL loses nothing when a process is killed, and spares each commit a disk flush.
+    for pragma in ("journal_mode=WAL", "synchronous=NORMAL", "foreign_keys=ON"):
+        connection.execute(f"PRAGMA {pragma}")
+
+
+def _migrate(connection: Connection) -> None:
+    known = sorted(path.name.split("_")[0] for path in (_MIGRATIONS / "versions").glob("*.py"))
+    found = None
+    if inspect(connection).has_table("alembic_version"):
+        found = connection.scalar(text("SELECT version_num FROM alembic_version"))
+    if found == known[-1]:
+        return
+    if found is not None and found not in known:
+        raise ConflictError(
+            f"The database has schema {found}, from a newer jupyter-slots; this one knows up to "
+            f"{known[-1]}. Upgrade jupyter-slots, or restore the backup from before the upgrade."
+        )
+    if found is not None and connection.engine.name == "sqlite":
+        _back_up(str(connection.engine.url.database), found)
+
+    # Imported late, as nearly every start finds nothing to do.
+    from alembic import command
+    from alembic.config import Config
+
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
+    command.upgrade(config, "head")
+
+
+def _back_up(path: str, schema: str) -> None:
+    backup = Path(f"{path}.schema-{schema}.backup")
+    backup.touch(mode=0o600)
+    with closing(sqlite3.connect(path)) as source, closing(sqlite3.connect(backup)) as copy:
+        source.backup(copy)

@@ -1,0 +1,110 @@
+"""Sessions, their kernels' allocations, and what happened to them."""
+
+from decimal import Decimal
+from typing import Any
+
+from sqlalchemy import Enum, ForeignKey, Index, String
+from sqlalchemy.orm import Mapped, mapped_column, relationship
+
+from ..core.fields import ExactSlots
+from ..core.messages import KernelReport, Notice
+from ..core.requests import ClientProcess, Kind
+from ..core.slots import Slots
+from ..core.spec import Spec
+from ..core.statuses import Cause, Status
+from .base import Base, Document, Serial
+
+
+class SessionRow(Base):
+    __tablename__ = "sessions"
+    __table_args__ = (
+        Index(None, "user", "number"),
+        Index(None, "domain", "number"),
+        Index(None, "group", "number"),
+        Index(None, "agent", "number"),
+        Index(None, "status", "number"),
+        Index(None, "user", "stage"),
+    )
+
+    number: Mapped[int] = mapped_column(Serial, primary_key=True, autoincrement=False)
+    """The order of arrival."""
+    id: Mapped[str] = mapped_column(unique=True)
+    version: Mapped[int]
+    name: Mapped[str]
+    kind: Mapped[Kind] = mapped_column(String(32))
+    user: Mapped[str]
+    group: Mapped[str | None]
+    domain: Mapped[str]
+    stage: Mapped[str | None]
+    spec: Mapped[Spec] = mapped_column(Document(Spec))
+    sealed: Mapped[bytes | None]
+    """Its variables and key, encrypted, until it ends."""
+    client: Mapped[ClientProcess | None] = mapped_column(Document(ClientProcess))
+    unwatched: Mapped[bool]
+    """It ran a cell while its client was away."""
+
+    status: Mapped[Status] = mapped_column(Enum(Status, native_enum=False, length=32))
+    reason: Mapped[str]
+    cause: Mapped[Cause | None] = mapped_column(Enum(Cause, native_enum=False, length=32))
+    exit_code: Mapped[int | None]
+    requeue: Mapped[bool]
+    """Once its kernels are gone, it waits again."""
+    attempt: Mapped[int]
+    """How often it has been put back in the queue."""
+    notices: Mapped[list[Notice]] = mapped_column(Document(list[Notice]))
+    agent: Mapped[str | None]
+    scaling_group: Mapped[str | None]
+    port: Mapped[int | None]
+    created_at: Mapped[float]
+    started_at: Mapped[float | None]
+    ended_at: Mapped[float | None]
+
+    all_kernels: Mapped[list["KernelRow"]] = relationship(
+        back_populates="session", lazy="selectin", order_by="KernelRow.rank"
+    )
+
+    @property
+    def kernels(self) -> list["KernelRow"]:
+        """Those of the present attempt."""
+        return [kernel for kernel in self.all_kernels if kernel.attempt == self.attempt]
+
+    @property
+    def succeeded(self) -> bool:
+        return self.cause is Cause.EXITED and self.exit_code == 0
+
+
+class KernelRow(Base):
+    """An allocation. All figures of use are sums over these; none is stored."""
+
+    __tablename__ = "kernels"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    session_number: Mapped[int] = mapped_column(ForeignKey("sessions.number"), index=True)
+    attempt: Mapped[int]
+    rank: Mapped[int]
+    agent: Mapped[str]
+    slots: Mapped[Slots] = mapped_column(Document(ExactSlots))
+    devices: Mapped[dict[str, Decimal]] = mapped_column(Document(dict[str, Decimal]))
+    inside: Mapped[str | None]
+    """For a task, the kernel that it runs in."""
+    generation: Mapped[int]
+    """The one asked for. The report has the one that the agent has reached."""
+    report: Mapped[KernelReport | None] = mapped_column(Document(KernelReport))
+    allocated_at: Mapped[float]
+    released_at: Mapped[float | None] = mapped_column(index=True)
+
+    session: Mapped[SessionRow] = relationship(back_populates="all_kernels")
+
+
+class EventRow(Base):
+    __tablename__ = "events"
+    __table_args__ = (Index(None, "session_id", "id"), Index(None, "user", "id"))
+
+    id: Mapped[int] = mapped_column(Serial, primary_key=True, autoincrement=False)
+    time: Mapped[float]
+    schema_id: Mapped[str]
+    user: Mapped[str | None]
+    """Whom it concerns. With none, everybody may read it."""
+    domain: Mapped[str | None]
+    session_id: Mapped[str | None]
+    data: Mapped[dict[str, Any]] = mapped_column(Document(dict[str, Any]))
