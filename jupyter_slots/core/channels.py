@@ -25,7 +25,7 @@ class IpcEndpoint(Message):
 class CurveEndpoint(Message):
     """Loopback ports under CurveZMQ, for engines whose VM Unix sockets cannot cross.
 
-    The kernel's secret key is `derive_secret(key, "curve")`.
+    The kernel's keys are `curve_keys(key)`.
     """
 
     transport: Literal["curve"] = "curve"
@@ -43,11 +43,24 @@ class TunnelEndpoint(Message):
     port: int
     fingerprint: str
     """The SHA-256 of the agent's certificate, in hex."""
+    route: str = ""
+    """Names one process of one kernel, so that no message reaches its successor."""
 
 
+LocalEndpoint = IpcEndpoint | CurveEndpoint
 Endpoint = Annotated[IpcEndpoint | CurveEndpoint | TunnelEndpoint, Field(discriminator="transport")]
 
 
 def derive_secret(key: str, purpose: str) -> bytes:
     """32 bytes that only holders of a kernel's key can compute."""
     return hmac.digest(key.encode(), f"jupyter-slots {purpose}".encode(), hashlib.sha256)
+
+
+def curve_keys(key: str) -> tuple[bytes, bytes]:
+    """The public and secret CurveZMQ keys of the kernel that has this key, in Z85."""
+    # Imported here because commands that only list sessions have no other use for zmq.
+    from zmq import curve_public
+    from zmq.utils import z85
+
+    secret: bytes = z85.encode(derive_secret(key, "curve"))  # type: ignore[no-untyped-call]
+    return curve_public(secret), secret

@@ -1,0 +1,118 @@
+"""The protocol that carries a kernel's channels over an agent's TLS port.
+
+The client sends a `Greeting` and is given an `Admission` or a refusal. From then on each side
+numbers its messages and keeps them until the other acknowledges them, so that a new connection
+can take over where a broken one left off.
+"""
+
+import struct
+from collections.abc import Iterator, Sequence
+from enum import IntEnum
+from typing import Annotated, NamedTuple
+
+from pydantic import Field
+
+from .errors import InvalidError, TooLargeError
+from .fields import Id, Message
+from .sizes import MIB, format_size
+
+PROTOCOL = 1
+
+MAX_GREETING = 4096
+MAX_MESSAGE = 256 * MIB
+MAX_PARTS = 2**16 - 1
+MAX_CONDUITS = 4
+"""For each kernel."""
+ACK_BYTES = MIB
+"""Each side acknowledges after this much, and at every tick."""
+TICK = 3.0
+SILENT_TICKS = 4
+"""A connection on which nothing has arrived for this many ticks is dead."""
+
+# Kind, count of parts, number, size of the rest; then each part's size; then the parts.
+_HEAD = struct.Struct("!BHQI")
+
+
+class Kind(IntEnum):
+    # These three, and the layout of a packet, are the same in every version.
+    GREETING = 1
+    ADMISSION = 2
+    REFUSAL = 3  # its parts are an error's code and message
+    ACK = 4  # its number is that of the last message received
+    BYE = 5
+    LOSS = 6  # numbered like a message, where some may be missing
+    SHELL = 7
+    IOPUB = 8
+    STDIN = 9
+    CONTROL = 10
+
+
+KIND_OF = {kind.name.lower(): kind for kind in (Kind.SHELL, Kind.IOPUB, Kind.STDIN, Kind.CONTROL)}
+CHANNEL_OF = {int(kind): channel for channel, kind in KIND_OF.items()}
+
+
+class Greeting(Message):
+    protocol: int = PROTOCOL
+    route: str = ""
+    ticket: str = Field(default="", repr=False)
+    conduits: Annotated[list[Id], Field(max_length=MAX_CONDUITS)] = []
+    """Those that this client has had, the latest last. It resumes that one if it still exists."""
+    received: int = 0
+
+
+class Admission(Message):
+    conduit: Id
+    received: int
+
+
+class Packet(NamedTuple):
+    kind: int
+    number: int
+    parts: list[bytes]
+
+
+def encode(kind: Kind, number: int = 0, parts: Sequence[bytes | memoryview] = ()) -> bytes:
+    sizes = [len(part) for part in parts]
+    size = 4 * len(sizes) + sum(sizes)
+    if size > MAX_MESSAGE or len(sizes) > MAX_PARTS:
+        raise TooLargeError(
+            f"A message of {format_size(size)} in {len(sizes)} parts cannot pass between "
+            f"machines. The most is {format_size(MAX_MESSAGE)} in {MAX_PARTS} parts."
+        )
+    head = _HEAD.pack(kind, len(sizes), number, size)
+    return b"".join([head, struct.pack(f"!{len(sizes)}I", *sizes), *parts])
+
+
+def encode_message(kind: Kind, message: Message) -> bytes:
+    return encode(kind, parts=[message.model_dump_json().encode()])
+
+
+class Decoder:
+    """Cuts a stream into packets, refusing one past `limit` as soon as its size is known."""
+
+    def __init__(self, limit: int = MAX_MESSAGE) -> None:
+        self.limit = limit
+        self._buffer = bytearray()
+
+    def feed(self, data: bytes) -> None:
+        self._buffer += data
+
+    def __iter__(self) -> Iterator[Packet]:
+        """Take out the packets that are whole."""
+        buffer = self._buffer
+        while len(buffer) >= _HEAD.size:
+            kind, count, number, size = _HEAD.unpack_from(buffer)
+            if size > self.limit or size < 4 * count:
+                raise InvalidError("The other end does not speak the tunnel's protocol.")
+            if len(buffer) < _HEAD.size + size:
+                return
+            sizes = struct.unpack_from(f"!{count}I", buffer, _HEAD.size)
+            if 4 * count + sum(sizes) != size:
+                raise InvalidError("A packet's parts do not add up to its size.")
+            parts, start = [], _HEAD.size + 4 * count
+            with memoryview(buffer) as view:
+                for length in sizes:
+                    parts.append(view[start : start + length].tobytes())
+                    start += length
+            del buffer[:start]
+            yield Packet(kind, number, parts)
