@@ -1,0 +1,5 @@
+"""The kernel provisioner of jupyter-slots."""
+
+from .provisioner import SlotsProvisioner
+
+__all__ = ["SlotsProvisioner"]

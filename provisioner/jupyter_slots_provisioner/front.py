@@ -1,0 +1,147 @@
+"""The five sockets that a kernel's clients connect to. They outlive every restart."""
+
+import contextlib
+import hmac
+import os
+import re
+import secrets
+import shutil
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import zmq
+from jupyter_client.connect import KernelConnectionInfo
+from jupyter_client.session import Session
+from jupyter_core.paths import jupyter_runtime_dir
+
+from jupyter_slots.core.channels import CHANNELS
+from jupyter_slots.core.paths import make_private_dir
+
+from . import wire
+from .loop import Loop
+from .wire import Json, Message
+
+_LONGEST_FOLDER = 90  # bytes: a Unix socket's whole path holds 103 on macOS
+_BACKLOG = 100_000  # messages kept for a client that has stopped reading
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def plain(text: str) -> str:
+    """Notebooks and terminals both obey escape sequences."""
+    return _CONTROL_CHARACTERS.sub("\N{REPLACEMENT CHARACTER}", text)
+
+
+class Front:
+    """Unix sockets in an owner-only folder, since whoever reaches iopub can read it."""
+
+    def __init__(self, loop: Loop, curve_secret: bytes | None = None) -> None:
+        self.key = secrets.token_hex(32)
+        self.context = zmq.Context()
+        self._loop = loop
+        self._curve_secret = curve_secret
+        self._session = Session(key=self.key.encode(), username="slots")
+        self._folder = _make_socket_folder()
+        self._sockets = {channel: self._bind(channel) for channel in CHANNELS}
+        self.link()
+
+    def listen(self, on_request: Callable[[Message], None], on_join: Callable[[], None]) -> None:
+        for channel in ("shell", "control", "stdin"):
+            self._loop.watch(self._sockets[channel], partial(self._read, channel, on_request))
+        self._loop.watch(self._sockets["iopub"], partial(self._welcome, on_join))
+        self._loop.watch(self._sockets["hb"], self._echo)
+
+    @property
+    def connection_info(self) -> KernelConnectionInfo:
+        info = {
+            "transport": "ipc",
+            "ip": str(self._folder / "kernel"),
+            "key": self.key.encode(),
+            "signature_scheme": "hmac-sha256",
+            **{f"{channel}_port": number for number, channel in enumerate(CHANNELS, 1)},
+        }
+        if secret := self._curve_secret:
+            info["curve_secretkey"] = secret.decode()
+            info["curve_publickey"] = zmq.curve_public(secret).decode()
+        return info  # type: ignore[return-value]
+
+    def link(self) -> None:
+        """Clients use links, because a `KernelManager` deletes these paths at each restart."""
+        for number, channel in enumerate(CHANNELS, 1):
+            with contextlib.suppress(FileExistsError):
+                (self._folder / f"kernel-{number}").symlink_to(channel)
+
+    def close(self) -> None:
+        for socket in self._sockets.values():
+            self._loop.unwatch(socket)
+        self.context.destroy(linger=100)
+        self.remove_files()
+
+    def remove_files(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def send(self, channel: str, frames: wire.Frames) -> None:
+        wire.send(self._sockets[channel], frames)
+
+    def compose(self, kind: str, content: Json, parent: Json | None = None) -> list[bytes]:
+        message = self._session.msg(kind, content)
+        message["parent_header"] = parent or {}
+        return self._session.serialize(message)
+
+    def publish(self, kind: str, content: Json, request: Message | None = None) -> None:
+        self.send("iopub", self.compose(kind, content, request.header if request else None))
+
+    def set_status(self, state: str, request: Message) -> None:
+        self.publish("status", {"execution_state": state}, request)
+
+    def say(self, text: str, cell: Message) -> None:
+        self.publish("stream", {"name": "stderr", "text": f"{plain(text)}\n"}, cell)
+
+    def reply(self, request: Message, content: Json) -> None:
+        """Finish a request as a kernel would."""
+        kind = request.type.removesuffix("_request") + "_reply"
+        self.send(request.channel, request.route + self.compose(kind, content, request.header))
+        self.set_status("idle", request)
+
+    def answer(self, request: Message, content: Json) -> None:
+        self.set_status("busy", request)
+        self.reply(request, content)
+
+    def fail(self, cell: Message, name: str, text: str) -> None:
+        text = plain(text)
+        error = {"ename": name, "evalue": text, "traceback": f"{name}: {text}".splitlines()}
+        self.publish("error", error, cell)
+        self.reply(cell, {"status": "error", "execution_count": None, **error})
+
+    def _bind(self, channel: str) -> zmq.SyncSocket:
+        socket = self.context.socket(zmq.XPUB if channel == "iopub" else zmq.ROUTER)
+        socket.setsockopt(zmq.XPUB_VERBOSE if channel == "iopub" else zmq.ROUTER_HANDOVER, 1)
+        socket.sndhwm = _BACKLOG
+        if self._curve_secret:
+            socket.curve_secretkey, socket.curve_server = self._curve_secret, True
+        socket.bind(f"ipc://{self._folder / channel}")
+        return socket
+
+    def _read(self, channel: str, on_request: Callable[[Message], None]) -> None:
+        request = Message(channel, wire.receive(self._sockets[channel]))
+        signed = request.signed
+        if len(signed) == 5 and hmac.compare_digest(signed[0], self._session.sign(signed[1:])):
+            on_request(request)
+
+    def _welcome(self, on_join: Callable[[], None]) -> None:
+        event = self._sockets["iopub"].recv_multipart()[0]
+        if event == b"\x01":
+            self.publish("iopub_welcome", {"subscription": ""})
+            on_join()
+
+    def _echo(self) -> None:
+        self.send("hb", wire.receive(self._sockets["hb"]))
+
+
+def _make_socket_folder() -> Path:
+    runtime_dir = Path(jupyter_runtime_dir()).absolute()
+    if len(os.fsencode(runtime_dir / "slots-12345678")) <= _LONGEST_FOLDER:
+        with contextlib.suppress(OSError):
+            return Path(tempfile.mkdtemp(prefix="slots-", dir=make_private_dir(runtime_dir)))
+    return Path(tempfile.mkdtemp(prefix="slots-", dir="/tmp"))

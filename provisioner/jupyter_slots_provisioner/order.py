@@ -1,0 +1,107 @@
+"""From what Jupyter asks of a provisioner to the request that a manager takes."""
+
+import contextlib
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from jupyter_client.kernelspec import KernelSpec
+from pydantic import ValidationError
+
+from jupyter_slots.client import Client
+from jupyter_slots.client.choices import Choice, SpecChoice, combine, notebook_metadata
+from jupyter_slots.client.variables import kernel_variables
+from jupyter_slots.core.errors import InvalidError
+from jupyter_slots.core.fields import describe_problems
+from jupyter_slots.core.processes import this_process
+from jupyter_slots.core.requests import SessionRequest
+from jupyter_slots.core.slots import GPU_SLOTS, Slots
+
+_THIS_PYTHON = {"python", "python3", "python{}.{}".format(*sys.version_info)}
+
+
+@dataclass(frozen=True)
+class Order:
+    """One launch of a kernel. Its methods read files and call the manager."""
+
+    spec: KernelSpec
+    config: Mapping[str, Any]
+    argv: list[str]
+    cwd: Path
+    environ: Mapping[str, str]
+    session_environ: Mapping[str, str]
+    """The server changes this very mapping when the notebook is renamed."""
+    server_root: Path | None
+    data_folders: list[str]
+    allowed_variables: list[str]
+    picked: Choice | None
+
+    @property
+    def notebook(self) -> Path | None:
+        name = self.session_environ.get("JPY_SESSION_NAME", "")
+        return self.server_root / name if self.server_root and name and "\0" not in name else None
+
+    def choice(self, unreadable: SpecChoice | None = None) -> SpecChoice:
+        """`unreadable` is the answer if the notebook cannot be read, as in the middle of a save."""
+        spec = SpecChoice.read(self.config, f"The config in {self.spec.resource_dir}/kernel.json")
+        preset = self.environ.get("JUPYTER_SLOTS_PRESET", "").strip()
+        variable = Choice.read({"preset": preset or None}, "JUPYTER_SLOTS_PRESET")
+        notebook = self.notebook
+        # The picker's choice is the file's next content, so it replaces the file's whole.
+        if (own := self.picked) is None:
+            try:
+                metadata = notebook_metadata(notebook) if notebook else None
+            except (OSError, ValueError, RecursionError):
+                return unreadable or combine(spec, variable)
+            source = "This notebook's metadata.slots"
+            own = Choice() if metadata is None else Choice.read(metadata, source)
+        return combine(spec, variable, own)
+
+    def request(self, client: Client, choice: SpecChoice, key: str) -> SessionRequest:
+        own_environment = not (choice.image or choice.environment) and client.me().personal
+        argv = list(self.argv)
+        if own_environment and argv:
+            argv = [argument.replace("{prefix}", sys.prefix) for argument in argv]
+            argv[0] = sys.executable if argv[0] in _THIS_PYTHON else argv[0]
+        needs_resources = any("{resource_dir}" in argument for argument in argv)
+        folders = [self.server_root or self.cwd, *map(Path, self.data_folders)]
+        try:
+            return SessionRequest(
+                **choice.model_dump(),
+                name=self._name(),
+                argv=argv,
+                resource_dir=self.spec.resource_dir if needs_resources else None,
+                cwd=str(self.cwd),
+                folders=[str(folder.expanduser().absolute()) for folder in folders],
+                variables=kernel_variables(
+                    {**self.environ, **self._session_name()},
+                    everything=own_environment,
+                    allowed=[*self.allowed_variables, *self.spec.env],
+                ),
+                key=key,
+                client=this_process(),
+            )
+        except ValidationError as error:
+            problems = describe_problems(error)
+            raise InvalidError(f"This kernel cannot be asked for.\n{problems}") from None
+
+    def _session_name(self) -> dict[str, str]:
+        name = self.session_environ.get("JPY_SESSION_NAME")
+        return {"JPY_SESSION_NAME": name} if name else {}
+
+    def _name(self) -> str:
+        name = self.spec.display_name
+        if (notebook := self.notebook) and self.server_root:
+            with contextlib.suppress(ValueError):
+                notebook = notebook.relative_to(self.server_root)
+            name = str(notebook) if notebook.name else name
+        return "".join(char if char.isprintable() else " " for char in name)[-255:]
+
+
+def wants_gpu(client: Client, choice: Choice) -> bool:
+    name = choice.preset or client.me().default_preset
+    preset = next((preset.slots for preset in client.presets() if preset.name == name), Slots())
+    slots = {**preset, **choice.slots}
+    return any(slots.get(slot) for slot in GPU_SLOTS)

@@ -1,0 +1,223 @@
+"""The provisioner: jupyter_client's calls, handed to the stand-in's thread."""
+
+import asyncio
+import atexit
+import os
+import signal
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import zmq
+from jupyter_client.connect import KernelConnectionInfo
+from jupyter_client.manager import AsyncKernelManager
+from jupyter_client.provisioning.provisioner_base import KernelProvisionerBase
+from traitlets import List, Unicode
+
+from jupyter_slots.client import Client
+from jupyter_slots.client.choices import Choice, SpecChoice
+from jupyter_slots.core.errors import SlotsError
+
+from .front import Front
+from .lifecycle import Lifecycle, State
+from .loop import Loop, in_thread
+from .order import Order
+
+T = TypeVar("T")
+
+_MANAGER_TIMEOUT = 5  # seconds that an interrupt or a shutdown waits for the manager's word
+
+
+class SlotsProvisioner(KernelProvisionerBase):
+    """Runs a kernel in a session of a slots manager, behind a stand-in.
+
+    Inside a Jupyter server a launch returns at once and never raises: waits and refusals appear
+    in the cell. Elsewhere it blocks until the kernel answers, or raises a `SlotsError`.
+    """
+
+    data_folders = List(
+        Unicode(),
+        help="Folders that a personal site mounts for every kernel, besides the home and the "
+        "server's root.",
+    ).tag(config=True)
+    allowed_variables = List(
+        Unicode(),
+        help="Variables to pass to images and to shared sites, besides proxies, certificates and "
+        "the kernelspec's own. `*` is a wildcard, as in `AWS_*`.",
+    ).tag(config=True)
+
+    _order: Order
+
+    def __init__(self, **kwargs: Any) -> None:
+        # A kernelspec's config arrives as arguments. A mistake in it belongs in the cell.
+        own = {"kernel_id", "kernel_spec", "parent", "config", "log"}
+        super().__init__(**{name: value for name, value in kwargs.items() if name in own})
+        self._spec_config = {name: value for name, value in kwargs.items() if name not in own}
+        self._picked: Choice | None = None
+        self._life: Lifecycle | None = None
+        self._launched = False
+
+    @property
+    def state(self) -> State:
+        return self._life.state if self._life else State()
+
+    def choose(self, choice: Choice | None) -> None:
+        """Take the picker's choice in place of the notebook's, or with None go back to that.
+
+        A kernel that waits or lies dormant takes it at once, and one that runs at its next restart.
+        """
+        self._picked = choice
+        if life := self._life:
+            self._order = replace(self._order, picked=choice)
+            self._loop.submit(partial(life.choose, self._order))
+
+    def wake(self) -> None:
+        """Have a dormant kernel join the queue without waiting for a cell."""
+        if self._life:
+            self._loop.submit(self._life.on_demand)
+
+    @property
+    def has_process(self) -> bool:
+        return self._launched
+
+    async def pre_launch(self, **kwargs: Any) -> dict[str, Any]:
+        session_environ = kwargs["env"] = kwargs.get("env") or os.environ
+        argv = [*self.kernel_spec.argv, *(kwargs.pop("extra_arguments", None) or [])]
+        kwargs = await super().pre_launch(cmd=argv, **kwargs)
+        manager = self.parent.parent if self.parent else None
+        in_server = hasattr(manager, "cwd_for_path")
+        self._order = Order(
+            spec=self.kernel_spec,
+            config=self._spec_config,
+            argv=argv,
+            cwd=_absolute(kwargs.get("cwd") or "."),
+            environ=kwargs["env"],
+            session_environ=session_environ,
+            server_root=Path(manager.root_dir) if manager and in_server else None,
+            data_folders=list(self.data_folders),
+            allowed_variables=list(self.allowed_variables),
+            picked=self._picked,
+        )
+        return kwargs
+
+    async def launch_kernel(self, cmd: list[str], **kwargs: Any) -> KernelConnectionInfo:
+        life = self._life or self._open()
+        self._launched = True
+        try:
+            lease = life.lease
+            resized = bool(lease) and await asyncio.to_thread(self._resized, life.state.choice)
+            await self._on_loop(partial(life.launch, self._order, resized=resized))
+            if self._order.server_root is None:
+                await self._until_started(life.started)
+        except BaseException:
+            await self.cleanup()
+            raise
+        return self.connection_info
+
+    async def poll(self) -> int | None:
+        # Asked on the loop, so that a death's cause has reached the cell before Jupyter knows.
+        return await self._on_loop(self._life.poll) if self._life else 0
+
+    async def wait(self) -> int | None:
+        while (code := await self.poll()) is None:  # noqa: ASYNC110 (another thread sets it)
+            await asyncio.sleep(0.05)
+        self._launched = False
+        return code
+
+    async def send_signal(self, signum: int) -> None:
+        if signum in (signal.SIGKILL, signal.SIGTERM):
+            await self.kill()
+        elif signum == signal.SIGINT:
+            await self._interrupt()
+        else:
+            raise SlotsError(f"A slots kernel takes SIGINT, SIGTERM and SIGKILL, not {signum}.")
+
+    async def kill(self, restart: bool = False) -> None:
+        # `restart` is false here even before one, so `cleanup` decides the session's fate.
+        if self._life:
+            await self._on_loop(self._life.stop)
+
+    terminate = kill
+
+    async def shutdown_requested(self, restart: bool = False) -> None:
+        # A request still on its way at the next launch would stop the new kernel.
+        if self._life:
+            await _briefly(self._life.shutdown_seen, 1)
+
+    async def cleanup(self, restart: bool = False) -> None:
+        life, self._launched = self._life, False
+        if life and restart:
+            self._front.link()
+            await self.kill()
+        elif life:
+            self._life = None
+            atexit.unregister(self._leave_queue)
+            if told := await self._on_loop(life.close):
+                await _briefly(told, _MANAGER_TIMEOUT)
+            self._client.connection.close()
+
+    def resolve_path(self, path: str) -> str | None:
+        if self._life is None:
+            return None
+        resolved = (self._order.cwd / Path(path).expanduser()).resolve()
+        return resolved.as_posix() if resolved.exists() else None
+
+    def _open(self) -> Lifecycle:
+        required = getattr(self.parent, "transport_encryption", None) == "required"
+        self._client = Client()
+        self._loop = Loop(f"slots-kernel-{self.kernel_id}")
+        self._front = Front(self._loop, zmq.curve_keypair()[1] if required else None)
+        self._life = Lifecycle(self._loop, self._front, self._client, self._order)
+        self.connection_info = self._front.connection_info
+        self._loop.start()
+        atexit.register(self._leave_queue)
+        return self._life
+
+    def _resized(self, before: SpecChoice) -> bool:
+        try:
+            return self._order.choice(unreadable=before) != before
+        except SlotsError:
+            return True  # asking again brings the error to the cell
+
+    async def _until_started(self, started: Future[None]) -> None:
+        on_main_thread = threading.current_thread() is threading.main_thread()
+        if on_main_thread and not isinstance(self.parent, AsyncKernelManager):
+            # The caller is blocked anyway, and Ctrl-C is raised here, where it can be answered.
+            wait([started])
+        await asyncio.wrap_future(started)
+
+    async def _interrupt(self) -> None:
+        if (life := self._life) is None:
+            return
+        shutting_down = bool(getattr(self.parent, "shutting_down", False))
+        session_id = await self._on_loop(partial(life.interrupt, shutting_down=shutting_down))
+        if session_id:
+            signalled = in_thread(partial(self._client.interrupt, session_id))
+            if not await _briefly(signalled, _MANAGER_TIMEOUT):
+                await self._on_loop(life.standin.interrupt_by_message)
+
+    def _leave_queue(self) -> None:
+        """At exit. A kernel that runs is left to the manager, which lets its cell finish."""
+        if (life := self._life) and (lease := life.lease) and not life.standin.ready:
+            lease.cancel_now()
+        self._front.remove_files()
+
+    async def _on_loop(self, callback: Callable[[], T]) -> T | None:
+        return await asyncio.wrap_future(self._loop.submit(callback))
+
+
+def _absolute(path: str | Path) -> Path:
+    return Path(os.path.abspath(path))
+
+
+async def _briefly(future: Future[Any], seconds: float) -> bool:
+    """Whether it succeeded in time. It is left to go on if not."""
+    try:
+        await asyncio.wait_for(asyncio.wrap_future(future), seconds)
+    except (TimeoutError, SlotsError):
+        return False
+    return True

@@ -1,0 +1,166 @@
+"""The stand-in: what clients take for the kernel, whether or not there is one yet."""
+
+from typing import Protocol
+
+from jupyter_slots.core.channels import Endpoint
+
+from .answers import KernelInfo
+from .front import Front
+from .loop import Loop
+from .upstream import Upstream, connect
+from .waiting import WaitingRoom
+from .wire import Frames, Message
+
+_PROBE_AGAIN = 0.02
+
+_said_in_this_server: set[str] = set()
+
+
+class Owner(Protocol):
+    def on_demand(self) -> None:
+        """Somebody needs the kernel that is not there."""
+
+    def on_ready(self) -> None:
+        """The kernel has answered, and messages are relayed from now on."""
+
+    def on_shutdown_request(self) -> None: ...
+
+    def on_interrupt_request(self) -> None:
+        """Only while there is no kernel to pass it to."""
+
+
+class StandIn:
+    """Holds requests until a kernel answers, then relays both ways untouched.
+
+    A request goes to one kernel process at most: if that dies, it fails and is never sent again.
+    Everything here runs on the loop's thread.
+    """
+
+    def __init__(self, loop: Loop, front: Front, info: KernelInfo, owner: Owner) -> None:
+        self.ready = False
+        self.room = WaitingRoom(front, info)
+        self._loop, self._front, self._info, self._owner = loop, front, info, owner
+        self._upstream: Upstream | None = None
+        self._running: dict[str, Message] = {}
+        self._notes: dict[str, bool] = {}
+        self._probes: set[str] = set()
+        self._heard: set[str] = set()
+        front.listen(self._from_client, self.room.greet)
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._running)
+
+    def attach(self, endpoint: Endpoint) -> None:
+        self.detach()
+        self._upstream = connect(self._loop, endpoint, self._front.key, self, self._front.context)
+        self._probe()
+
+    def detach(self) -> None:
+        upstream, self._upstream = self._upstream, None
+        if upstream:
+            upstream.close()
+        self.ready = False
+        self._probes, self._heard = set(), set()
+
+    def fail_running(self, name: str, text: str) -> bool:
+        """End the cells that a kernel took with it. True if there was one to show `text`."""
+        running, self._running = list(self._running.values()), {}
+        return self._fail(running, name, text)
+
+    def fail_held(self, name: str, text: str) -> None:
+        self._fail(self.room.take_code(), name, text)
+
+    def interrupt_by_message(self) -> None:
+        if self._upstream:
+            self._upstream.send("control", self._front.compose("interrupt_request", {}))
+
+    def tell(self, text: str, *, once_per_server: bool = False) -> None:
+        self._notes[text] = once_per_server
+        if cell := next((cell for cell in self._running.values() if cell.is_cell), None):
+            self._say_notes(cell)
+
+    def retract(self, text: str) -> None:
+        """Drop a note that no cell has shown yet."""
+        self._notes.pop(text, None)
+
+    def from_kernel(self, channel: str, frames: Frames) -> None:
+        if not self.ready:
+            self._from_starting_kernel(Message(channel, frames))
+            return
+        # A reply to a request of our own has no route, so the socket drops it.
+        self._front.send(channel, frames)
+        if channel == "shell" and self._running:
+            self._running.pop(Message(channel, frames).parent_id, None)
+
+    def _from_client(self, request: Message) -> None:
+        if self.ready:
+            self._forward(request)
+        elif request.type == "shutdown_request":
+            self._front.answer(request, {"status": "ok", **request.content})
+        elif request.type == "interrupt_request":
+            self._owner.on_interrupt_request()
+            self._front.answer(request, {"status": "ok"})
+        elif request.channel != "stdin":
+            self.room.admit(request)
+            debugging = request.type == "debug_request" and "initialize" in request.content.values()
+            if request.is_cell or debugging:
+                self._owner.on_demand()
+        if request.type == "shutdown_request":
+            self._owner.on_shutdown_request()
+
+    def _forward(self, request: Message) -> None:
+        assert self._upstream
+        if self._notes and request.is_cell:
+            self._front.set_status("busy", request)
+            self._say_notes(request)
+        self._upstream.send(request.channel, request.frames)
+        if request.type == "execute_request":
+            self._running[request.id] = request
+
+    def _say_notes(self, cell: Message) -> None:
+        notes, self._notes = self._notes, {}
+        for text, once_per_server in notes.items():
+            if text not in _said_in_this_server:
+                self._front.say(text, cell)
+            if once_per_server:
+                _said_in_this_server.add(text)
+
+    def _probe(self) -> None:
+        if self._upstream and not self.ready:
+            frames = self._front.compose("kernel_info_request", {})
+            self._probes.add(Message("shell", frames).id)
+            self._upstream.send("shell", frames)
+
+    def _from_starting_kernel(self, message: Message) -> None:
+        """Output is lost until our subscription holds, so cells wait until a probe's is heard."""
+        if message.parent_id not in self._probes:
+            if message.channel == "iopub" and message.type not in ("status", "iopub_welcome"):
+                self._front.send("iopub", message.frames)
+            return
+        if message.channel == "shell":
+            self._heard.add("reply")
+            self._info.remember(message.content)
+            self._loop.call_later(_PROBE_AGAIN, self._probe)
+        elif message.content.get("execution_state") == "idle":
+            self._heard.add("idle")
+        if self._upstream and self._heard == {"reply", "idle"}:
+            self.ready = True
+            self._owner.on_ready()
+            for request in self.room.release():
+                self._forward(request)
+
+    def _fail(self, requests: list[Message], name: str, text: str) -> bool:
+        """As in a kernel, an error aborts the cells behind it unless it asked otherwise."""
+        stopped_subshells: set[str] = set()
+        told = False
+        for request in requests:
+            subshell = str(request.header.get("subshell_id"))
+            if subshell in stopped_subshells or not request.is_cell:
+                self._front.reply(request, {"status": "aborted"})
+                continue
+            self._front.fail(request, name, text)
+            told = True
+            if request.content.get("stop_on_error", True):
+                stopped_subshells.add(subshell)
+        return told

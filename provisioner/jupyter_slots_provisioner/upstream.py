@@ -1,0 +1,92 @@
+"""The stand-in's connection to one process of a kernel."""
+
+import uuid
+from functools import partial
+from typing import Protocol
+
+import zmq
+
+from jupyter_slots.core.channels import (
+    CurveEndpoint,
+    Endpoint,
+    LocalEndpoint,
+    TunnelEndpoint,
+    curve_keys,
+)
+
+from . import wire
+from .loop import Loop
+
+_KINDS = {"iopub": zmq.SUB, "shell": zmq.DEALER, "stdin": zmq.DEALER, "control": zmq.DEALER}
+_RECONNECT_MS = 20
+_MOST_DRAINED = 1000  # a kernel that is still alive may never fall silent
+
+
+class Receiver(Protocol):
+    def from_kernel(self, channel: str, frames: wire.Frames) -> None:
+        """Take one message, as a DEALER or SUB socket connected to the kernel would give it."""
+
+    def tell(self, text: str) -> None:
+        """Say something in the running cell, or else in the next one."""
+
+
+class Upstream(Protocol):
+    """Lives on the loop's thread and never blocks it. It connects, and reconnects, by itself."""
+
+    def send(self, channel: str, frames: wire.Frames) -> None:
+        """Deliver in order and at most once, keeping the message until there is a connection."""
+
+    def close(self) -> None:
+        """Hand over what has already arrived, drop what is unsent, and call back no more."""
+
+
+class DirectUpstream:
+    """ZeroMQ sockets to a kernel on this machine."""
+
+    def __init__(
+        self,
+        loop: Loop,
+        endpoint: LocalEndpoint,
+        key: str,
+        receiver: Receiver,
+        context: zmq.SyncContext,
+    ) -> None:
+        self._loop, self._receiver = loop, receiver
+        self._sockets = {channel: context.socket(kind) for channel, kind in _KINDS.items()}
+        # A kernel sends `input_request` to the identity that sent the cell.
+        identity = uuid.uuid4().hex.encode()
+        for channel, socket in self._sockets.items():
+            socket.linger = socket.sndhwm = socket.rcvhwm = 0
+            socket.reconnect_ivl = _RECONNECT_MS
+            socket.identity = identity
+            if isinstance(endpoint, CurveEndpoint):
+                public, socket.curve_secretkey = curve_keys(key)
+                socket.curve_publickey = socket.curve_serverkey = public
+            socket.connect(endpoint.url(channel))
+            loop.watch(socket, partial(self._read, channel))
+        self._sockets["iopub"].subscribe(b"")
+
+    def send(self, channel: str, frames: wire.Frames) -> None:
+        wire.send(self._sockets[channel], frames)
+
+    def close(self) -> None:
+        for channel, socket in self._sockets.items():
+            for _ in range(_MOST_DRAINED):
+                if not socket.poll(0):
+                    break
+                self._read(channel)
+            self._loop.unwatch(socket)
+            socket.close()
+
+    def _read(self, channel: str) -> None:
+        self._receiver.from_kernel(channel, wire.receive(self._sockets[channel]))
+
+
+def connect(
+    loop: Loop, endpoint: Endpoint, key: str, receiver: Receiver, context: zmq.SyncContext
+) -> Upstream:
+    if isinstance(endpoint, TunnelEndpoint):
+        from .tunnel import TunnelUpstream  # it imports `Receiver` from here
+
+        return TunnelUpstream(loop, endpoint, key, receiver)
+    return DirectUpstream(loop, endpoint, key, receiver, context)

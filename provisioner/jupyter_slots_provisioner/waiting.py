@@ -1,0 +1,107 @@
+"""Requests that wait for a kernel, and what their cells show meanwhile."""
+
+from .answers import KernelInfo, empty_answer
+from .front import Front, plain
+from .wire import Json, Message
+
+MOST_HELD = 10_000
+
+
+class WaitingRoom:
+    """Holds requests in order. During a long wait it answers those that need no kernel."""
+
+    def __init__(self, front: Front, info: KernelInfo) -> None:
+        self._front, self._info = front, info
+        self._held: list[Message] = []
+        self._cells: list[Message] = []
+        self._showing: list[Message] = []
+        self._text = ""
+        self._stalled = False
+
+    @property
+    def has_cells(self) -> bool:
+        return bool(self._cells)
+
+    def admit(self, request: Message) -> None:
+        if self._answer(request):
+            self._look_busy()
+        elif len(self._held) < MOST_HELD:
+            self._held.append(request)
+            if request.is_cell:
+                self._cells.append(request)
+                self._front.set_status("busy", request)
+                self._display(only_new=True)
+        elif request.type == "execute_request":
+            text = f"{MOST_HELD} requests already wait for this kernel. Interrupt it to drop them."
+            self._front.fail(request, "KernelNotStarted", text)
+
+    def show(self, text: str, *, stalled: bool) -> None:
+        """`stalled` means that no kernel is about to arrive."""
+        changed = text != self._text
+        self._text, self._stalled = text, stalled
+        if changed:
+            self._display()
+        before = len(self._held)
+        self._held = [request for request in self._held if not self._answer(request)]
+        if len(self._held) < before:
+            self._look_busy()
+
+    def greet(self) -> None:
+        """Catch up a client that has just connected."""
+        self._look_busy()
+        self._display()
+
+    def release(self) -> list[Message]:
+        self.show("", stalled=False)
+        held, self._held, self._cells = self._held, [], []
+        return held
+
+    def take_code(self) -> list[Message]:
+        """Remove every request to run code, so that none of it ever runs."""
+        code = [request for request in self._held if request.type == "execute_request"]
+        self._held = [request for request in self._held if request.type != "execute_request"]
+        self._cells = []
+        self._display()
+        return code
+
+    def _answer(self, request: Message) -> bool:
+        if request.type == "kernel_info_request":
+            known = self._info.real or self._stalled or self._text
+            content = self._info.best() if known else None
+        elif not self._stalled:
+            content = None
+        elif request.type in ("comm_open", "comm_msg", "comm_close"):
+            return self._refuse_comm(request)
+        else:
+            content = empty_answer(request)
+        if content:
+            self._front.answer(request, content)
+        return bool(content)
+
+    def _refuse_comm(self, request: Message) -> bool:
+        if any(held.type == "execute_request" for held in self._held):
+            return False  # that code may register the comm's target
+        self._front.set_status("busy", request)
+        if request.type == "comm_open":
+            closing: Json = {"comm_id": request.content.get("comm_id"), "data": {}}
+            self._front.publish("comm_close", closing, request)
+        self._front.set_status("idle", request)
+        return True
+
+    def _look_busy(self) -> None:
+        # Frontends show the last status that they saw, whichever request it was for.
+        if self._cells:
+            self._front.set_status("busy", self._cells[0])
+
+    def _display(self, *, only_new: bool = False) -> None:
+        # The last cell too: Run All scrolls to it, and a reloaded page knows no earlier one.
+        chosen = [*dict.fromkeys(self._cells[:1] + self._cells[-1:])] if self._text else []
+        for cell in self._showing:
+            if cell not in chosen:
+                self._front.publish("clear_output", {"wait": False}, cell)
+        output = {"data": {"text/plain": plain(self._text)}, "metadata": {}}
+        for cell in chosen:
+            if not (only_new and cell in self._showing):
+                self._front.publish("clear_output", {"wait": True}, cell)
+                self._front.publish("display_data", output, cell)
+        self._showing = chosen

@@ -1,0 +1,90 @@
+"""Jupyter messages as ZeroMQ frames, read no further than is needed to pass them on."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import zmq
+
+DELIMITER = b"<IDS|MSG>"
+
+Frame = Any  # bytes, a memoryview or a zmq.Frame, whose stubs leave out that it is a buffer
+Frames = Sequence[Frame]
+Json = dict[str, Any]
+
+_NOBLOCK, _MORE = int(zmq.NOBLOCK), int(zmq.NOBLOCK | zmq.SNDMORE)
+
+
+def receive(socket: zmq.SyncSocket) -> list[zmq.Frame]:
+    """One message from a socket that is ready, without copying it."""
+    frame = socket.recv(_NOBLOCK, copy=False)
+    frames = [frame]
+    while frame.more:
+        frame = socket.recv(_NOBLOCK, copy=False)
+        frames.append(frame)
+    return frames
+
+
+def send(socket: zmq.SyncSocket, frames: Frames) -> None:
+    for frame in frames[:-1]:
+        socket.send(frame, _MORE)
+    socket.send(frames[-1], _NOBLOCK)
+
+
+@dataclass(eq=False)
+class Message:
+    """Each part is parsed when it is first read. One that is malformed reads as empty."""
+
+    channel: str
+    frames: Frames
+
+    @cached_property
+    def _start(self) -> int:
+        for index, frame in enumerate(self.frames):
+            if len(frame) == len(DELIMITER) and bytes(frame) == DELIMITER:
+                return index
+        return len(self.frames)
+
+    @property
+    def route(self) -> list[bytes]:
+        """The identities that lead back to the client."""
+        return [bytes(frame) for frame in self.frames[: self._start]]
+
+    @property
+    def signed(self) -> list[bytes]:
+        """The signature, then the four parts that it covers."""
+        return [bytes(frame) for frame in self.frames[self._start + 1 : self._start + 6]]
+
+    @cached_property
+    def header(self) -> Json:
+        return self._part(2)
+
+    @cached_property
+    def content(self) -> Json:
+        return self._part(5)
+
+    @property
+    def id(self) -> str:
+        return str(self.header.get("msg_id"))
+
+    @property
+    def type(self) -> str:
+        return str(self.header.get("msg_type"))
+
+    @property
+    def parent_id(self) -> str:
+        return str(self._part(3).get("msg_id"))
+
+    @property
+    def is_cell(self) -> bool:
+        """Extensions run code too, but silently."""
+        return self.type == "execute_request" and not self.content.get("silent")
+
+    def _part(self, offset: int) -> Json:
+        try:
+            part = json.loads(bytes(self.frames[self._start + offset]))
+        except (IndexError, ValueError, RecursionError):
+            return {}
+        return part if isinstance(part, dict) else {}
