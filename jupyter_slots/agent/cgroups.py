@@ -72,10 +72,13 @@ class Cgroup:
             name, marks = "io.stat", ("rbytes=", "wbytes=")
         else:
             name, marks = "blkio.throttle.io_service_bytes", ("Read ", "Write ")
-        if (text := _read(self.folder("blkio"), name)) is None:
-            return None
-        read, written = (sum(map(int, re.findall(rf" {mark}(\d+)", text))) for mark in marks)
-        return read, written
+        text = _read(self.folder("blkio"), name) or ""
+        read, written = (re.findall(rf" {mark}(\d+)", text) for mark in marks)
+        # Newer kernels list no device in version 1 until one is throttled.
+        return (sum(map(int, read)), sum(map(int, written))) if read else None
+
+    def pids(self) -> set[int]:
+        return set(map(int, (_read(self.folder(), "cgroup.procs") or "").split()))
 
     def holds(self, other: "Cgroup") -> bool:
         """Whether `other` is this group or lies under it."""

@@ -28,6 +28,10 @@ from .watchdog import Verdict, Watchdog
 if TYPE_CHECKING:
     from docker import APIClient
 
+# Where a GPU maker's runtime is the engine's default, it gives a container what its image names.
+# That must not happen even with the maker's plugin turned off.
+NO_GPUS = {"NVIDIA_VISIBLE_DEVICES": "void", "AMD_VISIBLE_DEVICES": "void"}
+
 
 class Machine(LoggingConfigurable):
     """Grants nothing twice, whatever the manager asks.
@@ -57,7 +61,8 @@ class Machine(LoggingConfigurable):
         self, *, personal: bool, state_dir: Path, root: Path = Path("/"), **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
-        self.host = Host(personal, state_dir, cgroup=Cgroup.of(proc=root / "proc"), root=root)
+        self._proc = root / "proc"
+        self.host = Host(personal, state_dir, cgroup=Cgroup.of(proc=self._proc), root=root)
         self._plugins = Plugins(self.host, self)
         self._engine: APIClient | None = None
         self._health: list[Finding] = []
@@ -112,6 +117,7 @@ class Machine(LoggingConfigurable):
                 check_fit(grant, others, offer)
             nodes = (device.numa_node for device in offer.devices if device.id in grant.devices)
             grant.numa_nodes = frozenset(node for node in nodes if node is not None)
+            grant.container_variables |= NO_GPUS
             try:
                 self._prepare(plan, grant, others)
             except SlotsError:
@@ -144,7 +150,7 @@ class Machine(LoggingConfigurable):
 
     def started(self, kernel_id: str, pid: int, container_id: str | None = None) -> list[Notice]:
         """Measure and watch a kernel that was started or restored, by its first process."""
-        meter, notices = KernelMeter(kernel_id, pid, container_id), []
+        meter, notices = KernelMeter(kernel_id, pid, container_id, self._proc), []
         with self._granting:
             if (grant := self._grants.get(kernel_id)) is None:
                 return []
@@ -182,9 +188,9 @@ class Machine(LoggingConfigurable):
             devices: dict[str, Usage] = {}
             for reading in self._read_plugins():
                 devices |= reading.devices
-                machine = _merged(machine, reading.machine)
+                machine += reading.machine
                 for kernel_id in reading.kernels.keys() & kernels.keys():
-                    kernels[kernel_id] = _merged(kernels[kernel_id], reading.kernels[kernel_id])
+                    kernels[kernel_id] += reading.kernels[kernel_id]
             return Measurements(machine=machine, devices=devices, kernels=kernels)
 
     def watch(self) -> list[Verdict]:
@@ -195,16 +201,11 @@ class Machine(LoggingConfigurable):
 
     def _read_plugins(self) -> list[Reading]:
         with self._measuring:
-            kernels, readings = Kernels(self._grants.copy(), owner_finder(self._meters.copy())), []
+            kernels = Kernels(self._grants.copy(), owner_finder(self._meters.copy(), self._proc))
+            readings = []
             for name, plugin in self._plugins.working.items():
                 with self._plugins.guard(name, "measuring"):
                     reading = plugin.measure(kernels)
                     self._outside.update(reading.outside)
                     readings.append(reading)
             return readings
-
-
-def _merged(usage: Usage, more: Usage) -> Usage:
-    """The figures of both. Those that both have are added, as for GPUs of two makers."""
-    figures = more.model_dump(exclude_none=True).items()
-    return usage.model_copy(update={k: (getattr(usage, k) or 0) + v for k, v in figures})

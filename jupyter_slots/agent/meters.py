@@ -1,12 +1,14 @@
 """Measuring the CPU, memory, disk and network use of kernels and of the machine."""
 
 import os
+import re
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import psutil
@@ -84,11 +86,11 @@ class ProcessTable:
 class KernelMeter(Meter):
     """Reads a kernel's cgroup; failing that Docker's statistics, or else its process tree."""
 
-    def __init__(self, kernel_id: str, pid: int, container_id: str | None) -> None:
+    def __init__(self, kernel_id: str, pid: int, container_id: str | None, proc: Path) -> None:
         super().__init__()
         self._container_id = container_id
         # The name proves that the group is the kernel's alone, and that the pid is of our host.
-        cgroup = Cgroup.of(pid)
+        cgroup = Cgroup.of(pid, proc)
         named = cgroup and (container_id or kernel_id) in str(cgroup.folder())
         self.cgroup = cgroup if named else None
         self.pid = pid if self.cgroup or not container_id else None
@@ -102,7 +104,8 @@ class KernelMeter(Meter):
         if (group := self.cgroup) and (mem := group.memory()) is not None:
             network = _own_network(self.pid) if self._container_id else None
             seconds, peak = group.cpu_seconds(), group.memory_peak()
-            return Counters(seconds, mem, peak, group.io_bytes(), network)
+            disk = group.io_bytes() or _disk_bytes(group.pids())
+            return Counters(seconds, mem, peak, disk, network)
         if self._container_id and engine:
             with suppress(OSError):
                 return docker_counters(_stats(engine, self._container_id))
@@ -111,11 +114,11 @@ class KernelMeter(Meter):
         return Counters()
 
 
-def owner_finder(meters: Mapping[str, KernelMeter]) -> Callable[[int], str | None]:
+def owner_finder(meters: Mapping[str, KernelMeter], proc: Path) -> Callable[[int], str | None]:
     table = ProcessTable()
 
     def owner_of(pid: int) -> str | None:
-        cgroup = Cgroup.of(pid)
+        cgroup = Cgroup.of(pid, proc)
         return next((k for k, meter in meters.items() if meter.holds(pid, cgroup, table)), None)
 
     return owner_of
@@ -160,29 +163,26 @@ def docker_counters(stats: Mapping[str, Any]) -> Counters:
         stats["cpu_stats"]["cpu_usage"]["total_usage"] / 1e9,
         max(0, memory["usage"] - cache),
         memory.get("max_usage"),
-        (read, written),
+        (read, written) if rows else None,
         network if links else None,
     )
 
 
 def _tree_counters(pids: set[int]) -> Counters:
-    rows = list(_process_figures(pids))
-    if not rows:
-        return Counters()
-    seconds, mem, read, written = (sum(column) for column in zip(*rows, strict=True))
-    return Counters(seconds, mem, None, (read, written) if psutil.LINUX else None)
-
-
-def _process_figures(pids: set[int]) -> Iterator[tuple[float, int, int, int]]:
+    seconds, mem = 0.0, 0
     for pid in pids:
         with suppress(psutil.Error), (process := psutil.Process(pid)).oneshot():
-            io = process.io_counters() if psutil.LINUX else None
-            yield (
-                sum(process.cpu_times()[:4]),  # with that of the children that it has reaped
-                process.memory_info().rss,
-                io.read_bytes if io else 0,
-                io.write_bytes if io else 0,
-            )
+            seconds += sum(process.cpu_times()[:4])  # with that of the children that it has reaped
+            mem += process.memory_info().rss
+    return Counters(seconds, mem, None, _disk_bytes(pids)) if mem else Counters()
+
+
+def _disk_bytes(pids: set[int]) -> Pair | None:
+    rows = []
+    for pid in pids:
+        with suppress(OSError), open(f"/proc/{pid}/io", "rb", buffering=0) as file:
+            rows += re.findall(rb"\nread_bytes: (\d+)\nwrite_bytes: (\d+)", file.read())
+    return (sum(int(row[0]) for row in rows), sum(int(row[1]) for row in rows)) if rows else None
 
 
 def _own_network(pid: int | None) -> Pair | None:

@@ -65,6 +65,11 @@ class Usage(Message):
     gpu_mem: int | None = None
     gpu_mem_limit: int | None = None
 
+    def __add__(self, other: "Usage") -> "Usage":
+        """A figure is unknown only if both lack it."""
+        figures = other.model_dump(exclude_none=True).items()
+        return self.model_copy(update={k: (getattr(self, k) or 0) + v for k, v in figures})
+
 
 class Measurements(Message):
     machine: Usage = Usage()

@@ -6,12 +6,13 @@ from importlib.metadata import EntryPoint, entry_points
 
 from traitlets.config import LoggingConfigurable
 
-from ...core.machine import Finding
+from ...core.machine import Finding, Offer
 from ...core.slots import Slots
 from .plugin import DevicePlugin, Host, Inventory
 
 GROUP = "jupyter_slots.devices"
 ESSENTIAL = ("cpu", "memory")
+FAILURES = (Exception, SystemExit)  # some makers' libraries exit when they find no device
 
 
 class Plugins:
@@ -26,7 +27,7 @@ class Plugins:
         for name in dict.fromkeys([*ESSENTIAL, *sorted(points)]):
             try:
                 self._load(points.get(name), name, host, parent)
-            except Exception as error:
+            except FAILURES as error:
                 self._disable(name, error)
 
     def _load(
@@ -46,11 +47,17 @@ class Plugins:
                 try:
                     self.inventories[name] = self._checked(name, plugin.discover())
                     self.working = self.working | {name: plugin}
-                except Exception as error:
+                except FAILURES as error:
                     self._disable(name, error)
 
     def _checked(self, name: str, inventory: Inventory) -> Inventory:
-        for slot, amount in Slots(inventory.slots).items():
+        offer = Offer(
+            capacity=Slots(inventory.slots),
+            devices=inventory.devices,
+            cores=inventory.cores,
+            findings=inventory.findings,
+        )
+        for slot, amount in offer.capacity.items():
             if not amount.is_finite() or amount < 0:
                 raise ValueError(f"it offers {amount} of {slot}")
             for other, offered in self.inventories.items():
@@ -58,7 +65,7 @@ class Plugins:
                     raise ValueError(f"the {other} plugin already offers {slot}")
         return inventory
 
-    def _disable(self, name: str, error: Exception) -> None:
+    def _disable(self, name: str, error: BaseException) -> None:
         self._complain(name, "discovery", error)
         finding = Finding(
             subject=f"Plugin {name}",
@@ -73,10 +80,10 @@ class Plugins:
         """Log a plugin's failure, and go on."""
         try:
             yield
-        except Exception as error:
+        except FAILURES as error:
             self._complain(name, step, error)
 
-    def _complain(self, name: str, step: str, error: Exception) -> None:
+    def _complain(self, name: str, step: str, error: BaseException) -> None:
         if (complaint := (name, step, type(error))) not in self._complaints:
             self._complaints.add(complaint)
             self._log.warning("The %s plugin failed at %s", name, step, exc_info=error)
