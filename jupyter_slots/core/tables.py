@@ -1,0 +1,168 @@
+"""CSV files as people and spreadsheets save them."""
+
+import codecs
+import csv
+import io
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from .errors import InvalidError, TooLargeError
+from .sizes import MIB, format_size
+
+MAX_BYTES = 256 * MIB
+MAX_TITLE_ROWS = 50
+
+_DELIMITERS = ",;\t|"
+_BOMS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t ]*(?:\r\n?|\n)', re.IGNORECASE)
+_FORMULA = ("=", "+", "-", "@", "\t", "\r")
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    line: int
+    cells: dict[str, str]
+
+    def __getitem__(self, column: str) -> str:
+        """The cell, trimmed. A column that the file lacks is empty."""
+        return self.cells.get(column, "")
+
+
+@dataclass(frozen=True)
+class Table:
+    source: str
+    columns: list[str]
+    """The known columns that the file has."""
+    unknown: list[str]
+    """The other headings, as they were typed."""
+    rows: list[Row]
+
+    def error(self, row: Row, problem: object) -> InvalidError:
+        return InvalidError(f"{self.source}, line {row.line}: {problem}")
+
+
+def read_table(
+    path: Path,
+    required: Collection[str],
+    optional: Collection[str] = (),
+    aliases: Mapping[str, str] | None = None,
+) -> Table:
+    """Read the rows under the first heading that has every `required` column.
+
+    Columns are named in lower case with underscores, and match whatever their case and spacing.
+    Title rows, blank rows and repeats of the heading are passed over.
+    """
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InvalidError(f"Cannot read {path}: {error.strerror}.") from None
+    if len(data) > MAX_BYTES:
+        raise TooLargeError(f"{path} is over {format_size(MAX_BYTES)}. Split it.")
+    names = {_fold(name): name for name in (*required, *optional)}
+    names |= {_fold(alias): name for alias, name in (aliases or {}).items()}
+    return _parse(_decode(data, str(path)), str(path), required, names)
+
+
+def write_table(path: Path, heading: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """A cell that a spreadsheet would run as a formula is marked as text."""
+    try:
+        with path.open("w", newline="", encoding="utf-8") as file:
+            writer = csv.writer(file, lineterminator="\n")
+            writer.writerow(heading)
+            writer.writerows([f"'{c}" if c.startswith(_FORMULA) else c for c in r] for r in rows)
+    except OSError as error:
+        raise InvalidError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def _fold(heading: str) -> str:
+    return re.sub(r"[\W_]+", "", heading.casefold())
+
+
+def _decode(data: bytes, source: str) -> str:
+    if data.startswith(_WORKBOOKS):
+        raise InvalidError(f"{source} is a workbook or an archive. Save it as CSV.")
+    marked = [encoding for bom, encoding in _BOMS.items() if data.startswith(bom)]
+    if not marked and b"\0" in data[:2]:
+        marked = ["utf-16-be" if data[0] == 0 else "utf-16-le"]
+    for encoding in marked[:1] or ["utf-8", "cp1252"]:
+        try:
+            text = data.decode(encoding)
+        except UnicodeDecodeError:
+            continue
+        if "\0" not in text:
+            return text.replace("\ufeff", "").rstrip("\x1a")
+    raise InvalidError(f"{source} is not text in a known encoding. Save it as CSV (UTF-8).")
+
+
+def _records(text: str, delimiter: str, source: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    line = 1
+    try:
+        for record in reader:
+            if any(cells := [_unwrap(cell.strip()) for cell in record]):
+                yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise InvalidError(f"{source}, line {line}: {error}. Is a quote left open?") from None
+
+
+def _unwrap(cell: str) -> str:
+    """Undo the ways in which a cell is marked as text."""
+    if cell.startswith('="') and cell.endswith('"'):
+        return cell[2:-1]
+    return cell[1:] if cell.startswith("'") and cell[1:].startswith(_FORMULA) else cell
+
+
+def _find_heading(
+    text: str, source: str, required: Collection[str], names: Mapping[str, str]
+) -> tuple[str, int]:
+    """The delimiter and line of the row that names the most columns, with all that are required."""
+    stated = _SEPARATOR_LINE.match(text)
+    candidates: list[tuple[set[str], str, int]] = [(set(), ",", 0)]
+    for delimiter in stated[1] if stated else _DELIMITERS:
+        for line, cells in islice(_records(text[:100_000], delimiter, source), MAX_TITLE_ROWS):
+            found = {names[_fold(cell)] for cell in cells if _fold(cell) in names}
+            candidates.append((found, delimiter, line))
+    found, delimiter, line = max(candidates, key=lambda c: (c[0] >= set(required), len(c[0])))
+    if missing := [name for name in required if name not in found]:
+        place = f"{source}, line {line}: the heading has" if line else f"{source} has"
+        raise InvalidError(
+            f"{place} no column {', '.join(missing)}. "
+            f"Begin the file with a row like: {','.join(dict.fromkeys(names.values()))}"
+        )
+    return delimiter, line
+
+
+def _parse(text: str, source: str, required: Collection[str], names: Mapping[str, str]) -> Table:
+    delimiter, heading_line = _find_heading(text, source, required, names)
+    records = _records(text, delimiter, source)
+    heading = next(cells for line, cells in records if line == heading_line)
+    known = {index: names[_fold(c)] for index, c in enumerate(heading) if _fold(c) in names}
+    columns = list(known.values())
+    for name in columns:
+        if columns.count(name) > 1:
+            raise InvalidError(f"{source}, line {heading_line}: two columns are {name}. Keep one.")
+    unknown = [cell for index, cell in enumerate(heading) if cell and index not in known]
+    table = Table(source, columns, unknown, [])
+    width = max(index for index, cell in enumerate(heading) if cell) + 1
+    for line, cells in records:
+        row = Row(line, {name: cells[i] for i, name in known.items() if i < len(cells)})
+        if any(cells[width:]):
+            raise table.error(
+                row, f"there are more cells than headings. Quote any cell that has a {delimiter!r}."
+            )
+        if any("\n" in cell for cell in row.cells.values()):
+            raise table.error(row, "a cell runs over several lines. Is a quote left open?")
+        if cells != heading:
+            table.rows.append(row)
+    return table

@@ -1,0 +1,1 @@
+"""Replays workloads on the scheduler that the manager runs."""
