@@ -80,7 +80,7 @@ class Conduit:
                 self._silent_ticks = 0
                 decoder.feed(data)
                 for packet in decoder:
-                    while self._writer is writer and not self._take(packet):
+                    while self._writer is writer and not self._take(packet):  # noqa: ASYNC110
                         await asyncio.sleep(0.005)
                 if (unacknowledged := unacknowledged + len(data)) >= tunnel.ACK_BYTES:
                     unacknowledged = 0

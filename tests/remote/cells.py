@@ -1,4 +1,7 @@
-"""Cells that run for as long as a test wants."""
+"""Cells that run for as long as a test wants, and a client that runs them."""
+
+from collections import defaultdict
+from types import SimpleNamespace
 
 from tests.waiting import wait_for
 
@@ -22,3 +25,35 @@ class HeldCell:
 
     def release(self):
         self._released.touch()
+
+
+class Notebook:
+    """A client that sorts what arrives by the request that it answers."""
+
+    def __init__(self, client):
+        self.client = client
+        self._seen = defaultdict(list)
+
+    def run(self, code, **options):
+        return self.finish(self.client.execute(code, **options))
+
+    def messages(self, request, kind):
+        for channel in (self.client.iopub_channel, self.client.shell_channel):
+            while channel.msg_ready():
+                message = channel.get_msg()
+                self._seen[message["parent_header"].get("msg_id")].append(message)
+        return [m["content"] for m in self._seen[request] if m["msg_type"] == kind]
+
+    def text(self, request, name="stdout"):
+        return "".join(m["text"] for m in self.messages(request, "stream") if m["name"] == name)
+
+    def finish(self, request, timeout=60):
+        """Wait, as a frontend does, for both the reply and the idle status."""
+        wait_for(lambda: {"execution_state": "idle"} in self.messages(request, "status"), timeout)
+        (reply,) = wait_for(lambda: self.messages(request, "execute_reply"), timeout)
+        return SimpleNamespace(
+            status=reply["status"],
+            reply=reply,
+            stdout=self.text(request),
+            stderr=self.text(request, "stderr"),
+        )

@@ -45,14 +45,15 @@ def loop():
 class Kernel:
     """A real kernel on Unix sockets."""
 
-    def __init__(self, folder, module):
+    def __init__(self, folder, module="ipykernel", key="secret"):
         self.manager = KernelManager(transport="ipc", ip=str(folder / module))
+        self.manager.session.key = key.encode()
         argv = [sys.executable, "-m", module, "-f", "{connection_file}"]
         self.manager._kernel_spec = KernelSpec(argv=argv)
         self.manager.start_kernel(cwd=folder)
         self.folder = folder
         self.endpoint = IpcEndpoint(path=self.manager.ip)
-        self.key = self.manager.session.key.decode()
+        self.key = key
         self.client = self.manager.client()
         self.client.start_channels()
         self.client.wait_for_ready(60)
@@ -65,7 +66,7 @@ class Kernel:
 @pytest.fixture
 def make_kernel(short_tmp):
     made = []
-    yield lambda module="ipykernel": made.append(Kernel(short_tmp, module)) or made[-1]
+    yield lambda *args, **options: made.append(Kernel(short_tmp, *args, **options)) or made[-1]
     for kernel in made:
         kernel.close()
 
