@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from traitlets import Bool, Float, Unicode, default
+from sqlalchemy import URL
+from traitlets import Bool, Float, Unicode, default, validate
 from traitlets.config import Configurable
 
 from ..core.paths import default_state_dir
@@ -40,10 +41,12 @@ class ManagerConfig(Configurable):
     def _state_dir(self) -> str:
         return str(default_state_dir())
 
+    @validate("state_dir")
+    def _absolute(self, proposal: dict[str, str]) -> str:
+        return str(Path(proposal["value"]).expanduser().absolute())
+
     @default("database_url")
     def _database_url(self) -> str:
-        from sqlalchemy import URL
-
         return str(URL.create("sqlite", database=str(Path(self.state_dir, "slots.db"))))
 
     @default("key_file")

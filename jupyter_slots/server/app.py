@@ -22,6 +22,7 @@ from ..manager.config import ManagerConfig
 from ..manager.service import Service
 from .handler import APIHandler, Traffic, UnknownHandler
 from .listening import Listener, ServeConfig, listen
+from .metrics import MetricsHandler, metrics_token
 
 log = logging.getLogger("jupyter_slots.manager")
 
@@ -36,8 +37,7 @@ async def serve(config: Config, *, personal: bool) -> None:
     """Run until SIGTERM or SIGINT, or until a personal site falls idle. Kernels run on."""
     settings = ManagerConfig(config=config, personal=personal)
     options = ServeConfig(config=config)
-    state_dir = Path(settings.state_dir).expanduser().absolute()
-    settings.state_dir = str(state_dir)
+    state_dir = Path(settings.state_dir)
     stopping, traffic = asyncio.Event(), Traffic()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
@@ -81,8 +81,12 @@ async def serve(config: Config, *, personal: bool) -> None:
 
 
 def application(service: Service, listener: Listener, traffic: Traffic) -> web.Application:
+    token = metrics_token(Path(service.config.state_dir))
     return web.Application(
-        [(f"{API_PREFIX}/.*", APIHandler, {"service": service, "traffic": traffic})],
+        [
+            (f"{API_PREFIX}/.*", APIHandler, {"service": service, "traffic": traffic}),
+            ("/metrics", MetricsHandler, {"service": service, "token": token}),
+        ],
         default_handler_class=UnknownHandler,
         log_function=lambda handler: None,
     )
@@ -112,7 +116,7 @@ async def _is_unwanted(service: Service, traffic: Traffic, patience: float) -> b
     def quiet() -> bool:
         return not traffic.under_way and time.monotonic() - traffic.last_ended > patience
 
-    if not Path(service.config.state_dir).exists():
+    if not await asyncio.to_thread(Path(service.config.state_dir).exists):
         return True
     try:
         # Asked twice, as a request may arrive while the manager answers.
@@ -139,9 +143,7 @@ def _sole_manager(state_dir: Path) -> Iterator[None]:
             except BlockingIOError:
                 other = find_manager(state_dir)
                 if other or time.monotonic() > deadline:
-                    where = (
-                        f"process {other.process.pid}" if other else "perhaps on another machine"
-                    )
+                    where = f"process {other.process.pid}" if other else "on another machine?"
                     raise AlreadyRunningError(
                         f"A manager ({where}) already uses {state_dir}. End it with "
                         "`jupyter slots stop`, or set JUPYTER_SLOTS_STATE_DIR to another folder."

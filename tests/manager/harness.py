@@ -73,9 +73,9 @@ class Bench:
         agent.connect()
         return agent
 
-    def submit(self, client=None, **fields):
+    def submit(self, by=None, **fields):
         request = SessionRequest(**{"argv": ["kernel"], "key": "a-key", **fields})
-        return (client or self.client).create_session(request)
+        return (by or self.client).create_session(request)
 
     def until(self, session, status):
         return wait_for(lambda: (s := self.client.session(session.id)).status == status and s)

@@ -1,0 +1,92 @@
+"""What to run for the notebook, script or command that is submitted."""
+
+import json
+import os
+import shutil
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from jupyter_client.kernelspec import KernelSpec, KernelSpecManager, NoSuchKernel
+
+from ..client.choices import Choice, SpecChoice
+from ..core.errors import InvalidError
+
+_INTERPRETERS = {".sh": "bash", ".r": "Rscript", ".jl": "julia"}
+
+
+@dataclass(frozen=True)
+class Work:
+    """`argv` starts with `python` where that means the chosen environment's own."""
+
+    name: str
+    argv: list[str]
+    cwd: Path
+    python: str = sys.executable
+    """Which Python that is, in the owner's own environments."""
+    kernel_argv: list[str] = field(default_factory=list)
+    spec: SpecChoice = field(default_factory=SpecChoice)
+    saved: Choice = field(default_factory=Choice)
+    variables: dict[str, str] = field(default_factory=dict)
+    output: Path | None = None
+
+
+def work_for(words: list[str], output: Path | None) -> Work:
+    path = Path(words[0])
+    suffix = path.suffix.lower()
+    if suffix == ".ipynb":
+        if len(words) > 1:
+            raise InvalidError(f"A notebook takes no arguments. Put options before {path.name}.")
+        return _notebook(path.absolute(), output)
+    if output is not None:
+        raise InvalidError("--output is for notebooks. `jupyter slots logs` prints other output.")
+    if suffix == ".py" and path.is_file():
+        return Work(path.name, ["python", "-u", *words], Path.cwd())
+    if suffix in _INTERPRETERS and path.is_file():
+        runs_itself = os.access(path, os.X_OK)
+        start = [str(path.absolute())] if runs_itself else [_INTERPRETERS[suffix], words[0]]
+        return Work(path.name, [*start, *words[1:]], Path.cwd())
+    if suffix in (".py", *_INTERPRETERS) and not shutil.which(words[0]):
+        raise InvalidError(f"There is no file {path}. Check its name and folder.")
+    return Work(path.name, words, Path.cwd(), python=shutil.which("python") or sys.executable)
+
+
+def _notebook(path: Path, output: Path | None) -> Work:
+    try:
+        notebook = json.loads(path.read_bytes())
+        metadata = dict(notebook["metadata"])
+        kernel_name = str((metadata.get("kernelspec") or {}).get("name", ""))
+        if not isinstance(notebook["cells"], list):
+            raise TypeError
+    except OSError as error:
+        raise InvalidError(f"{path} cannot be read: {error.strerror}.") from None
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        raise InvalidError(f"{path} is not a notebook. Open and save it in JupyterLab.") from None
+    output = (output or path.with_suffix(".out.ipynb")).absolute()
+    kernel = _kernelspec(kernel_name)
+    provisioner = kernel.metadata.get("kernel_provisioner", {})
+    config = provisioner.get("config", {}) if provisioner.get("provisioner_name") == "slots" else {}
+    argv = [word.replace("{resource_dir}", kernel.resource_dir) for word in kernel.argv]
+    is_ipykernel = not argv or any(word.startswith("ipykernel") for word in argv)
+    runner = Path(__file__).with_name("notebook_runner.py").read_text()
+    return Work(
+        name=path.name,
+        argv=["python", "-c", runner, str(path), str(output)],
+        cwd=path.parent,
+        python=argv[0] if argv and is_ipykernel and os.path.isabs(argv[0]) else sys.executable,
+        kernel_argv=[] if is_ipykernel else argv,
+        spec=SpecChoice.read(config, f"The config in {kernel.resource_dir}/kernel.json"),
+        saved=Choice.read(metadata.get("slots") or {}, f"metadata.slots in {path.name}"),
+        variables=dict(kernel.env),
+        output=output,
+    )
+
+
+def _kernelspec(name: str) -> KernelSpec:
+    try:
+        return KernelSpecManager().get_kernel_spec(name) if name else KernelSpec()
+    except NoSuchKernel:
+        raise InvalidError(
+            f"The notebook's kernel, {name!r}, is not installed here. "
+            "Open the notebook, choose another kernel and save it."
+        ) from None

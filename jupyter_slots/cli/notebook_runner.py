@@ -1,0 +1,139 @@
+"""Runs a notebook inside a batch session: `python -c SOURCE INPUT OUTPUT [KERNEL ARGV...]`.
+
+It travels as text and needs only what ipykernel brings, since an image or a user's environment
+may have neither nbclient nor this package.
+"""
+
+import json
+import os
+import queue
+import re
+import sys
+import tempfile
+import time
+from typing import Any
+
+SAVE_INTERVAL = 10
+OUTPUT_KEYS = {
+    "stream": ("name", "text"),
+    "display_data": ("data", "metadata"),
+    "execute_result": ("data", "metadata", "execution_count"),
+    "error": ("ename", "evalue", "traceback"),
+}
+
+
+def save(notebook: "dict[str, Any]", path: str) -> None:
+    with open(f"{path}.part", "w", encoding="utf-8", errors="replace") as file:
+        json.dump(notebook, file, indent=1, ensure_ascii=False)
+        file.write("\n")
+    os.replace(f"{path}.part", path)
+
+
+def echo(kind: str, content: "dict[str, Any]") -> None:
+    if kind == "stream":
+        text = content["text"]
+    elif kind == "error":
+        text = re.sub(r"\x1b\[[0-9;]*m", "", "\n".join(content["traceback"])) + "\n"
+    else:
+        text = content["data"].get("text/plain", "") + "\n"
+    sys.stdout.buffer.write(text.encode(errors="replace"))
+    sys.stdout.flush()
+
+
+class Runner:
+    def __init__(self, argv: "list[str]", folder: str) -> None:
+        from jupyter_client.kernelspec import KernelSpec
+        from jupyter_client.manager import KernelManager
+
+        self.manager = KernelManager(
+            transport="ipc", ip=f"{folder}/ipc", connection_file=f"{folder}/kernel.json"
+        )
+        self.manager._kernel_spec = KernelSpec(argv=argv)
+        self.manager.start_kernel()
+        self.client = self.manager.client()
+        self.client.start_channels()
+        self.client.wait_for_ready()
+        self.displays: dict[str, list[dict[str, Any]]] = {}
+
+    def run(self, cell: "dict[str, Any]") -> bool:
+        """Whether the cell succeeded. Exits if its kernel dies."""
+        request = self.client.execute(
+            "".join(cell["source"]), allow_stdin=False, stop_on_error=False
+        )
+        outputs, clear = cell["outputs"], False
+        while True:
+            message = self.receive(self.client.get_iopub_msg, request)
+            kind, content = message["msg_type"], message["content"]
+            display = (content.get("transient") or {}).get("display_id")
+            if kind == "status" and content["execution_state"] == "idle":
+                break
+            if kind == "clear_output":
+                clear = bool(content.get("wait"))
+                outputs[:] = outputs if clear else []
+            elif kind == "update_display_data":
+                for output in self.displays.get(str(display), []):
+                    output.update(data=content["data"], metadata=content["metadata"])
+            elif kind in OUTPUT_KEYS:
+                if clear:
+                    outputs[:], clear = [], False
+                output = {"output_type": kind, **{key: content[key] for key in OUTPUT_KEYS[kind]}}
+                outputs.append(output)
+                if display:
+                    self.displays.setdefault(display, []).append(output)
+                echo(kind, content)
+        reply = self.receive(self.client.get_shell_msg, request)["content"]
+        cell["execution_count"] = reply.get("execution_count")
+        return bool(reply["status"] == "ok")
+
+    def receive(self, read: Any, request: str) -> Any:
+        while True:
+            try:
+                message = read(timeout=1)
+            except queue.Empty:
+                if not self.manager.is_alive():
+                    print("The notebook's kernel died.", flush=True)
+                    code = getattr(self.manager.provisioner, "process").returncode  # noqa: B009
+                    sys.exit(128 - code if code < 0 else code or 1)
+                continue
+            if message["parent_header"].get("msg_id") == request:
+                return message
+
+    def close(self) -> None:
+        self.client.stop_channels()
+        self.manager.shutdown_kernel()
+
+
+def main(source: str, target: str, *argv: str) -> int:
+    with open(source, encoding="utf-8-sig") as file:
+        notebook = json.load(file)
+    cells = [cell for cell in notebook["cells"] if cell["cell_type"] == "code"]
+    for cell in cells:
+        cell.update(outputs=[], execution_count=None)
+    save(notebook, target)  # An unwritable place is better found before the work than after.
+    saved_at = time.monotonic()
+    own = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        runner = Runner(list(argv) or own, folder)
+        try:
+            for cell in cells:
+                tags = cell.get("metadata", {}).get("tags", [])
+                if "skip-execution" in tags or not "".join(cell["source"]).strip():
+                    continue
+                if not runner.run(cell) and "raises-exception" not in tags:
+                    return 1
+                if time.monotonic() - saved_at > SAVE_INTERVAL:
+                    save(notebook, target)
+                    saved_at = time.monotonic()
+            return 0
+        finally:
+            save(notebook, target)
+            runner.close()
+
+
+if __name__ == "__main__":
+    import signal
+
+    # A time limit or a cancel then leaves the outputs so far.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+    sys.path[:] = [path for path in sys.path if path]  # The user's files must not shadow imports.
+    sys.exit(main(*sys.argv[1:]))
