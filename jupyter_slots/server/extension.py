@@ -2,10 +2,6 @@
 
 import asyncio
 import json
-import threading
-from collections.abc import Callable
-from concurrent.futures import Future
-from typing import TypeVar
 
 from jupyter_server.auth.decorator import authorized
 from jupyter_server.base.handlers import APIHandler
@@ -16,33 +12,18 @@ from tornado import web
 from ..client import Client
 from ..core.errors import SlotsError, TooLargeError, TooManyError
 from ..core.signing import API_PREFIX, MAX_BODY
-
-T = TypeVar("T")
+from .lab import lab_handlers
+from .threads import in_daemon_thread
 
 _MOST_FORWARDS = 64
 
 
 def load_extension(serverapp: ServerApp) -> None:
     forwarding = {"client": Client(), "room": asyncio.Semaphore(_MOST_FORWARDS)}
-    routes = [(f"{API_PREFIX}/.*", ForwardHandler, forwarding)]
+    routes = [(f"{API_PREFIX}/.*", ForwardHandler, forwarding), *lab_handlers(serverapp)]
     serverapp.web_app.add_handlers(
         ".*$", [(url_path_join(serverapp.base_url, path), *rest) for path, *rest in routes]
     )
-
-
-async def in_daemon_thread(work: Callable[[], T]) -> T:
-    """Unlike an executor's thread, one in a long poll does not hold up the server's exit."""
-    future: Future[T] = Future()
-    future.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, name="slots-forward", daemon=True).start()
-    return await asyncio.wrap_future(future)
 
 
 class ForwardHandler(APIHandler):

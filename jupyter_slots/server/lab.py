@@ -1,0 +1,109 @@
+"""The routes that the JupyterLab extension needs beyond the API. They are not public."""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from jupyter_core.utils import ensure_async
+from jupyter_server.auth.decorator import authorized, ws_authenticated
+from jupyter_server.base.handlers import APIHandler, JupyterHandler
+from jupyter_server.base.websocket import WebSocketMixin
+from jupyter_server.serverapp import ServerApp
+from pydantic import Field, ValidationError
+from tornado import web
+from tornado.websocket import WebSocketClosedError, WebSocketHandler
+
+from ..client.choices import Choice
+from ..core.errors import InvalidError
+from ..core.fields import Input, Label
+from .lab_feed import Feed
+from .lab_topics import Provisioner, provisioners
+
+MOST_TOPICS = 64
+_LARGEST_MESSAGE = 128 * 1024
+_KERNEL = r"/slots/lab/kernels/([\w-]+)"
+
+
+def lab_handlers(serverapp: ServerApp) -> list[tuple[str, type[JupyterHandler], dict[str, Any]]]:
+    return [
+        ("/slots/lab/updates", UpdatesHandler, {"feed": Feed(serverapp.kernel_manager)}),
+        (f"{_KERNEL}/choice", ChoiceHandler, {}),
+        (f"{_KERNEL}/wake", WakeHandler, {}),
+    ]
+
+
+class Watch(Input):
+    """All that a tab says: every topic that it now wants."""
+
+    watch: list[Label] = Field(max_length=MOST_TOPICS)
+
+
+class UpdatesHandler(WebSocketMixin, WebSocketHandler, JupyterHandler):
+    """One browser tab's connection to the feed."""
+
+    def initialize(self, feed: Feed) -> None:
+        self._feed = feed
+
+    @property
+    def max_message_size(self) -> int:
+        return _LARGEST_MESSAGE
+
+    def get_compression_options(self) -> dict[str, Any]:
+        return {"compression_level": 1}
+
+    @ws_authenticated
+    async def get(self) -> None:
+        allowed = self.authorizer.is_authorized(self, self.current_user, "read", "slots")
+        if not await ensure_async(allowed):
+            raise web.HTTPError(403)
+        await super().get()
+
+    def on_message(self, message: str | bytes) -> None:
+        try:
+            self._feed.watch(self, Watch.model_validate_json(message).watch)
+        except ValidationError:
+            self.close(1008, f'Send {{"watch": [...]}}, with {MOST_TOPICS} topics at most.')
+
+    def on_close(self) -> None:
+        self._feed.watch(self, [])
+
+    def push(self, message: str) -> None:
+        with suppress(WebSocketClosedError):
+            # A tab may close at any moment, and `on_close` hears of it.
+            self.write_message(message).add_done_callback(lambda sent: sent.exception())
+
+
+class KernelHandler(APIHandler):
+    auth_resource = "kernels"
+
+    def tell(self, kernel_id: str, act: Callable[[Provisioner], None]) -> None:
+        provisioner = provisioners(self.kernel_manager).get(kernel_id)
+        if provisioner is None:
+            raise web.HTTPError(404, "This server has no such scheduled kernel.")
+        act(provisioner)
+        self.set_status(204)
+
+
+class ChoiceHandler(KernelHandler):
+    """Hands the picker's choice to a kernel, whose notebook may not have been saved."""
+
+    @web.authenticated
+    @authorized
+    def put(self, kernel_id: str) -> None:
+        try:
+            choice = Choice.read(json.loads(self.request.body), "The choice")
+        except InvalidError as error:
+            raise web.HTTPError(400, "%s", error) from None
+        except (ValueError, RecursionError):
+            raise web.HTTPError(400, "The choice is not JSON.") from None
+        self.tell(kernel_id, lambda provisioner: provisioner.choose(choice))
+
+
+class WakeHandler(KernelHandler):
+    """Has a dormant kernel join the queue without waiting for a cell."""
+
+    @web.authenticated
+    @authorized
+    def post(self, kernel_id: str) -> None:
+        self.tell(kernel_id, lambda provisioner: provisioner.wake())

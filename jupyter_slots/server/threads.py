@@ -1,0 +1,24 @@
+"""Blocking calls to the manager, from a Jupyter server's event loop."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+async def in_daemon_thread(work: Callable[[], T]) -> T:
+    """Unlike an executor's thread, one in a long poll does not hold up the server's exit."""
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="slots-forward", daemon=True).start()
+    return await asyncio.wrap_future(future)

@@ -1,0 +1,36 @@
+import { URLExt } from '@jupyterlab/coreutils';
+import { ServerConnection } from '@jupyterlab/services';
+
+import { Choice } from './views';
+
+export type Mode = 'active' | 'paused' | 'draining';
+
+/** Changes, sent to our own Jupyter server. It signs those that go on to the manager. */
+export class Api {
+  constructor(private readonly _settings: ServerConnection.ISettings) {}
+
+  stop(sessionId: string): Promise<void> {
+    return this._send('DELETE', `api/v1/sessions/${sessionId}`);
+  }
+
+  setMode(agent: string, mode: Mode): Promise<void> {
+    return this._send('PATCH', `api/v1/agents/${encodeURIComponent(agent)}`, { mode });
+  }
+
+  choose(kernelId: string, choice: Choice): Promise<void> {
+    return this._send('PUT', `lab/kernels/${kernelId}/choice`, choice);
+  }
+
+  wake(kernelId: string): Promise<void> {
+    return this._send('POST', `lab/kernels/${kernelId}/wake`);
+  }
+
+  private async _send(method: string, path: string, body?: object): Promise<void> {
+    const url = `${URLExt.join(this._settings.baseUrl, 'slots')}/${path}`;
+    const init = { method, body: body && JSON.stringify(body) };
+    const response = await ServerConnection.makeRequest(url, init, this._settings);
+    if (!response.ok) {
+      throw await ServerConnection.ResponseError.create(response);
+    }
+  }
+}

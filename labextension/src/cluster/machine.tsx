@@ -1,0 +1,55 @@
+import React from 'react';
+
+import { Mode } from '../api';
+import { Action, Badge } from '../components/controls';
+import { useSite } from '../view';
+import { IAgent } from '../views';
+import { describeStatus } from '../words';
+import { Colors } from './owners';
+import { IPlaced, Resources } from './resources';
+
+interface IMachineProps {
+  agent: IAgent;
+  kernels: IPlaced[];
+  colors: Colors;
+}
+
+export function Machine({ agent, kernels, colors }: IMachineProps): JSX.Element {
+  const site = useSite();
+  const { trans } = site;
+  const { name, status, reason, scaling_group, devices } = agent;
+  const setMode = (mode: Mode) => site.api.setMode(name, mode);
+  const drain = async () => {
+    const question = trans.__('%1 will take no new work, and end each kernel once idle.', name);
+    if (await site.confirm(trans.__('Drain Machine?'), question, trans.__('Drain'))) {
+      await setMode('draining');
+    }
+  };
+  const held = status === 'PAUSED' || status === 'DRAINING';
+  const models = new Set(devices.map(({ model }) => model));
+  return (
+    <li className="jp-Slots-machine" aria-label={name}>
+      <div className="jp-Slots-row">
+        <h3 className="jp-Slots-name" title={name}>
+          {name}
+        </h3>
+        <Badge {...describeStatus(status, trans)} />
+      </div>
+      <div className="jp-Slots-detail">
+        {[scaling_group, ...models, reason].filter(Boolean).join(' · ')}
+      </div>
+      <Resources agents={[agent]} machine={agent} kernels={kernels} colors={colors} />
+      <div className="jp-Slots-actions">
+        <Action
+          title={held ? undefined : trans.__('Take no new work, and leave what runs')}
+          run={() => setMode(held ? 'active' : 'paused')}
+        >
+          {held ? trans.__('Resume') : trans.__('Pause')}
+        </Action>
+        <Action disabled={status === 'DRAINING'} run={drain}>
+          {trans.__('Drain')}
+        </Action>
+      </div>
+    </li>
+  );
+}

@@ -1,0 +1,115 @@
+import React from 'react';
+
+import { Badge, Note, usePage } from '../components/controls';
+import { StopButton } from '../panel/sessions';
+import { formatBytes, formatNumber, formatSize, gpus, used } from '../sizes';
+import { useSite } from '../view';
+import { ISession } from '../views';
+import { describeStatus, formatSpan } from '../words';
+import { Colors, Owner } from './owners';
+
+type Column = [heading: string, cell: (session: ISession) => React.ReactNode];
+
+interface IProps {
+  sessions: ISession[];
+  colors: Colors;
+}
+
+interface ITableProps extends IProps {
+  title: string;
+  empty: string;
+  before?: Column[];
+  after: Column[];
+}
+
+function Table({ title, empty, sessions, colors, before = [], after }: ITableProps): JSX.Element {
+  const { trans } = useSite();
+  const [shown, pager] = usePage(sessions, 15, trans.__('Pages of: %1', title));
+  const columns: Column[] = [
+    ...before,
+    [trans.__('Session'), ({ name, id }) => name || id.slice(0, 8)],
+    [trans.__('Owner'), ({ user }) => <Owner name={user} color={colors(user)} />],
+    ...after,
+    [trans.__('Action'), session => <StopButton session={session} />]
+  ];
+  return (
+    <section aria-label={title}>
+      <header className="jp-Slots-row">
+        <h2>{`${title} (${sessions.length})`}</h2>
+        {pager}
+      </header>
+      {shown.length ? (
+        <table className="jp-Slots-table">
+          <thead>
+            <tr>
+              {columns.map(([heading]) => (
+                <th key={heading}>{heading}</th>
+              ))}
+            </tr>
+          </thead>
+          <tbody>
+            {shown.map(session => (
+              <tr key={session.id}>
+                {columns.map(([heading, cell]) => (
+                  <td key={heading}>{cell(session)}</td>
+                ))}
+              </tr>
+            ))}
+          </tbody>
+        </table>
+      ) : (
+        <Note>{empty}</Note>
+      )}
+    </section>
+  );
+}
+
+function figure(text: string): JSX.Element {
+  return <span className="jp-Slots-figure">{text}</span>;
+}
+
+export function Queue({ sessions, colors }: IProps): JSX.Element {
+  const { trans } = useSite();
+  const place = ({ position }: ISession) => position ?? Number.MAX_SAFE_INTEGER;
+  return (
+    <Table
+      title={trans.__('Queue')}
+      empty={trans.__('Nothing is waiting.')}
+      sessions={[...sessions].sort((a, b) => place(a) - place(b))}
+      colors={colors}
+      before={[[trans.__('Place'), ({ position }) => position]]}
+      after={[
+        [trans.__('Asks for'), ({ slots }) => figure(formatSize(slots, trans))],
+        [trans.__('Waited'), ({ created_at }) => figure(formatSpan(created_at, trans))],
+        [trans.__('Reason'), ({ reason }) => reason]
+      ]}
+    />
+  );
+}
+
+export function Placed({ sessions, colors }: IProps): JSX.Element {
+  const { trans } = useSite();
+  const use = (session: ISession) => {
+    const parts = [
+      trans.__('%1\u00a0CPU', formatNumber(used([session], 'cpu'), 1)),
+      formatBytes(used([session], 'mem')),
+      gpus(session.slots) && trans.__('%1\u00a0GPU', formatNumber(used([session], 'gpu'), 1))
+    ];
+    return session.kernels.some(({ usage }) => usage) ? parts.filter(Boolean).join(' · ') : '–';
+  };
+  return (
+    <Table
+      title={trans.__('Sessions')}
+      empty={trans.__('Nothing is running.')}
+      sessions={sessions}
+      colors={colors}
+      after={[
+        [trans.__('Status'), ({ status }) => <Badge {...describeStatus(status, trans)} />],
+        [trans.__('Machine'), ({ agent }) => agent],
+        [trans.__('Granted'), ({ slots }) => figure(formatSize(slots, trans))],
+        [trans.__('Used'), session => figure(use(session))],
+        [trans.__('Age'), s => figure(formatSpan(s.started_at ?? s.created_at, trans))]
+      ]}
+    />
+  );
+}

@@ -1,0 +1,123 @@
+import { ILayoutRestorer } from '@jupyterlab/application';
+import { MainAreaWidget, WidgetTracker } from '@jupyterlab/apputils';
+import { IDefaultFileBrowser } from '@jupyterlab/filebrowser';
+import { INotebookTracker } from '@jupyterlab/notebook';
+
+import { createClusterWidget } from './cluster/widget';
+import { checkOf, ME } from './feed';
+import { cpuIcon, gpuIcon, slotsIcon } from './icons';
+import { applyChoice, newNotebook, stopSession, withMoreMemory } from './notebook/actions';
+import { stateOf } from './notebook/state';
+import { SlotsPanel } from './panel/widget';
+import { CommandIDs, Site } from './site';
+import { formatSize, gpus } from './sizes';
+import { Choice } from './views';
+import { describeVerdict } from './words';
+
+const NO_ARGUMENTS = { args: { type: 'object', properties: {} } };
+
+export function addNewNotebookCommand(site: Site, browser: IDefaultFileBrowser | null): void {
+  const { app, feed, trans } = site;
+  const find = (name: unknown) => feed.get(checkOf()).data?.presets.find(p => p.name === name);
+  app.commands.addCommand(CommandIDs.newNotebook, {
+    label: ({ preset: name, isLauncher }) => {
+      const preset = isLauncher ? find(name) : undefined;
+      return preset
+        ? [name, formatSize(preset.slots, trans), describeVerdict(preset, trans).label].join('\n')
+        : trans.__('New Scheduled Notebook');
+    },
+    caption: ({ preset: name }) =>
+      find(name)?.reason || trans.__('Create a notebook with CPU and memory of its own'),
+    icon: ({ preset: name }) => (gpus(find(name)?.slots ?? {}) ? gpuIcon : cpuIcon),
+    iconClass: ({ preset: name }) => `jp-Slots-cardIcon jp-mod-${find(name)?.verdict}`,
+    describedBy: {
+      args: {
+        type: 'object',
+        properties: {
+          cwd: { type: 'string', description: trans.__('The folder for the notebook') },
+          preset: { type: 'string', description: trans.__('The name of a preset') },
+          choice: { type: 'object', description: trans.__('The whole of metadata.slots') }
+        }
+      }
+    },
+    execute: ({ cwd, preset, choice }) => {
+      const folder = (cwd as string | undefined) ?? browser?.model.path ?? '';
+      return newNotebook(site, folder, (choice ?? (preset ? { preset } : {})) as Choice);
+    }
+  });
+}
+
+export function addNotebookCommands(site: Site, tracker: INotebookTracker, side: SlotsPanel): void {
+  const { app, feed, trans } = site;
+  const current = () => stateOf(feed, tracker.currentWidget);
+  const reveal = (section: 'size' | 'sessions') => {
+    app.shell.activateById(side.id);
+    side.reveal(section);
+  };
+  app.commands.addCommand(CommandIDs.choose, {
+    label: trans.__('Change Kernel Size…'),
+    describedBy: {
+      args: {
+        type: 'object',
+        properties: {
+          session: { type: 'string', description: trans.__('The session whose notebook to show') }
+        }
+      }
+    },
+    execute: ({ session }) => {
+      const panel = session && tracker.find(one => stateOf(feed, one).session?.id === session);
+      if (panel) {
+        app.shell.activateById(panel.id);
+      }
+      reveal('size');
+    }
+  });
+  app.commands.addCommand(CommandIDs.showSessions, {
+    label: trans.__('Show My Sessions'),
+    describedBy: NO_ARGUMENTS,
+    execute: () => reveal('sessions')
+  });
+  app.commands.addCommand(CommandIDs.stop, {
+    label: trans.__("Give Back This Notebook's Slots"),
+    describedBy: NO_ARGUMENTS,
+    isEnabled: () => !!current().session,
+    execute: () => {
+      const { session } = current();
+      return session && site.attempt(stopSession(site, session));
+    }
+  });
+  app.commands.addCommand(CommandIDs.moreMemory, {
+    label: trans.__('Restart Kernel with More Memory…'),
+    describedBy: NO_ARGUMENTS,
+    isEnabled: () => !!current().session,
+    execute: () => {
+      const { link, session } = current();
+      if (link && session && tracker.currentWidget) {
+        const presets = feed.get(checkOf()).data?.presets ?? [];
+        const choice = withMoreMemory(link.choice, session.slots, presets);
+        return site.attempt(applyChoice(site, tracker.currentWidget, choice));
+      }
+    }
+  });
+}
+
+export function addClusterCommand(site: Site, restorer: ILayoutRestorer | null): void {
+  const { app, feed, trans } = site;
+  const tracker = new WidgetTracker<MainAreaWidget>({ namespace: 'slots-cluster' });
+  app.commands.addCommand(CommandIDs.showCluster, {
+    label: trans.__('Show the Cluster'),
+    icon: ({ isPalette }) => (isPalette ? undefined : slotsIcon),
+    describedBy: NO_ARGUMENTS,
+    isVisible: () => feed.get(ME).data?.role === 'admin',
+    execute: async () => {
+      let widget = tracker.currentWidget;
+      if (!widget) {
+        widget = createClusterWidget(site);
+        app.shell.add(widget, 'main');
+        await tracker.add(widget);
+      }
+      app.shell.activateById(widget.id);
+    }
+  });
+  void restorer?.restore(tracker, { command: CommandIDs.showCluster, name: () => 'cluster' });
+}

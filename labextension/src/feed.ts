@@ -1,0 +1,105 @@
+import { URLExt } from '@jupyterlab/coreutils';
+import { ServerConnection } from '@jupyterlab/services';
+import { DisposableDelegate, IDisposable } from '@lumino/disposable';
+import { Signal } from '@lumino/signaling';
+
+import { Choice, ICheck, ICluster, ILink, IMe, ISession } from './views';
+
+/** The name of something that the server keeps us up to date on, typed by what it holds. */
+export type Topic<T> = string & { readonly holds?: T };
+
+export const ME: Topic<IMe> = 'me';
+export const SESSIONS: Topic<ISession[]> = 'sessions';
+export const KERNELS: Topic<Record<string, ILink>> = 'kernels';
+export const CLUSTER: Topic<ICluster> = 'cluster';
+
+/** What could start where `choice` asks, counting the session that it would replace as ended. */
+export function checkOf(choice: Choice = {}, replacing?: string): Topic<ICheck> {
+  const { group, scaling_group, environment, slots } = choice;
+  return `check ${JSON.stringify({ group, scaling_group, environment, slots, replacing })}`;
+}
+
+export interface IReading<T> {
+  /** The last good value. It outlasts a failure. */
+  data?: T;
+  error?: { error: string; message: string };
+}
+
+const NOTHING: IReading<never> = {};
+const LONGEST_RETRY_MS = 10_000;
+
+/** This tab's one connection for updates. It reconnects, and watches its topics again. */
+export class Feed {
+  constructor(private readonly _settings: ServerConnection.ISettings) {
+    this._connect();
+  }
+
+  /** Carries the topic that changed. */
+  readonly changed = new Signal<this, string>(this);
+
+  /** True from losing the Jupyter server until it is back. */
+  disconnected = false;
+
+  get<T>(topic: Topic<T>): IReading<T> {
+    return (this._readings.get(topic) ?? NOTHING) as IReading<T>;
+  }
+
+  watch(topic: string): IDisposable {
+    this._count(topic, 1);
+    return new DisposableDelegate(() => this._count(topic, -1));
+  }
+
+  private _count(topic: string, step: number): void {
+    this._watchers.set(topic, (this._watchers.get(topic) ?? 0) + step);
+    // A component that renders again lets go of a topic and takes it again in one turn.
+    window.clearTimeout(this._sending);
+    this._sending = window.setTimeout(() => this._send());
+  }
+
+  private _send(): void {
+    for (const [topic, watchers] of this._watchers) {
+      if (!watchers) {
+        this._watchers.delete(topic);
+        this._readings.delete(topic);
+      }
+    }
+    if (this._socket?.readyState === WebSocket.OPEN) {
+      this._socket.send(JSON.stringify({ watch: [...this._watchers.keys()] }));
+    }
+  }
+
+  private _connect(): void {
+    const { wsUrl, token, appendToken } = this._settings;
+    const query = appendToken && token ? URLExt.objectToQueryString({ token }) : '';
+    const url = URLExt.join(wsUrl, 'slots/lab/updates') + query;
+    const socket = (this._socket = new this._settings.WebSocket(url));
+    socket.onopen = () => {
+      this._failures = 0;
+      this._setDisconnected(false);
+      this._send();
+    };
+    socket.onmessage = event => {
+      const { topic, data, error } = JSON.parse(event.data);
+      if (this._watchers.has(topic)) {
+        this._readings.set(topic, { data: data ?? this.get(topic).data, error });
+        this.changed.emit(topic);
+      }
+    };
+    socket.onclose = () => {
+      this._setDisconnected(true);
+      const pause = Math.min(500 * 2 ** this._failures++, LONGEST_RETRY_MS);
+      window.setTimeout(() => this._connect(), pause);
+    };
+  }
+
+  private _setDisconnected(value: boolean): void {
+    this.disconnected = value;
+    this.changed.emit('');
+  }
+
+  private _socket?: WebSocket;
+  private _sending?: number;
+  private _failures = 0;
+  private readonly _watchers = new Map<string, number>();
+  private readonly _readings = new Map<string, IReading<unknown>>();
+}

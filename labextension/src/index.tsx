@@ -1,0 +1,107 @@
+import {
+  ILabShell,
+  ILayoutRestorer,
+  JupyterFrontEnd,
+  JupyterFrontEndPlugin
+} from '@jupyterlab/application';
+import { ICommandPalette, IToolbarWidgetRegistry } from '@jupyterlab/apputils';
+import { IDefaultFileBrowser } from '@jupyterlab/filebrowser';
+import { ILauncher } from '@jupyterlab/launcher';
+import { INotebookTracker, NotebookPanel } from '@jupyterlab/notebook';
+import { ISettingRegistry } from '@jupyterlab/settingregistry';
+import { IStatusBar } from '@jupyterlab/statusbar';
+import { ITranslator, nullTranslator } from '@jupyterlab/translation';
+import React from 'react';
+
+import { addClusterCommand, addNewNotebookCommand, addNotebookCommands } from './commands';
+import { checkOf, KERNELS, ME, SESSIONS } from './feed';
+import { addPresetCards } from './launcher';
+import { addBanner } from './notebook/banner';
+import { Monitor } from './notebook/monitor';
+import { SizeButton } from './notebook/toolbar';
+import { StatusItem } from './notebook/usage';
+import { SlotsPanel } from './panel/widget';
+import { CommandIDs, Site } from './site';
+import { View } from './view';
+
+const PLUGIN_ID = 'jupyter-slots:plugin';
+
+function activate(
+  app: JupyterFrontEnd,
+  tracker: INotebookTracker,
+  toolbars: IToolbarWidgetRegistry,
+  translator: ITranslator | null,
+  settings: ISettingRegistry | null,
+  launcher: ILauncher | null,
+  statusBar: IStatusBar | null,
+  palette: ICommandPalette | null,
+  restorer: ILayoutRestorer | null,
+  browser: IDefaultFileBrowser | null,
+  labShell: ILabShell | null
+): void {
+  translator ??= nullTranslator;
+  const trans = translator.load('jupyter_slots');
+  const site = new Site(app, trans);
+  [ME, SESSIONS, KERNELS, checkOf()].forEach(topic => site.feed.watch(topic));
+  const monitor = new Monitor(site);
+
+  const side = new SlotsPanel(site, tracker, monitor, translator);
+  app.shell.add(side, 'right', { rank: 50, type: 'Slots' });
+  restorer?.add(side, 'slots');
+
+  toolbars.addFactory<NotebookPanel>(
+    'Notebook',
+    'slots',
+    panel => new View(site, <SizeButton panel={panel} />)
+  );
+  tracker.forEach(panel => addBanner(site, panel));
+  tracker.widgetAdded.connect((_, panel) => addBanner(site, panel));
+  statusBar?.registerStatusItem(PLUGIN_ID, {
+    item: new View(site, <StatusItem monitor={monitor} tracker={tracker} />),
+    align: 'left',
+    rank: 2,
+    isActive: () => site.settings.statusBar,
+    activeStateChanged: site.settingsChanged
+  });
+
+  addNewNotebookCommand(site, browser);
+  addNotebookCommands(site, tracker, side);
+  // A page of Notebook 7 has room for one document only.
+  if (labShell) {
+    addClusterCommand(site, restorer);
+  }
+  if (launcher) {
+    addPresetCards(site, launcher);
+  }
+  for (const command of Object.values(CommandIDs).filter(id => app.commands.hasCommand(id))) {
+    palette?.addItem({ command, category: trans.__('Slots'), args: { isPalette: true } });
+  }
+
+  settings
+    ?.load(PLUGIN_ID)
+    .then(loaded => {
+      site.configure(loaded.composite);
+      loaded.changed.connect(() => site.configure(loaded.composite));
+    })
+    .catch(error => console.error(`The settings of ${PLUGIN_ID} did not load.`, error));
+}
+
+const plugin: JupyterFrontEndPlugin<void> = {
+  id: PLUGIN_ID,
+  description: "Chooses each notebook's CPU, memory and GPU, and shows the queue and the cluster.",
+  autoStart: true,
+  requires: [INotebookTracker, IToolbarWidgetRegistry],
+  optional: [
+    ITranslator,
+    ISettingRegistry,
+    ILauncher,
+    IStatusBar,
+    ICommandPalette,
+    ILayoutRestorer,
+    IDefaultFileBrowser,
+    ILabShell
+  ],
+  activate
+};
+
+export default plugin;

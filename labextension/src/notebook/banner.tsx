@@ -1,0 +1,166 @@
+import { NotebookPanel } from '@jupyterlab/notebook';
+import React from 'react';
+
+import { Action } from '../components/controls';
+import { Meter, percent } from '../components/meters';
+import { checkOf } from '../feed';
+import { CommandIDs, Site } from '../site';
+import { formatBytes, formatSize, smallerPreset } from '../sizes';
+import { useSite, useTopic, View } from '../view';
+import { ILink, ISession } from '../views';
+import { describeStatus, formatSpan, Tone } from '../words';
+import { applyChoice, withMoreMemory, withPreset } from './actions';
+import { ranOutOfMemory, useNotebook } from './state';
+
+interface IProps {
+  panel: NotebookPanel;
+  link: ILink;
+  session: ISession;
+}
+
+interface IStripProps {
+  tone: Tone;
+  title: string;
+  text: string;
+  children: React.ReactNode;
+}
+
+function Strip({ tone, title, text, children }: IStripProps): JSX.Element {
+  return (
+    <div className="jp-Slots-strip" data-tone={tone}>
+      <div role="status">
+        <strong>{title}</strong>
+        <p>{text}</p>
+      </div>
+      <div className="jp-Slots-actions">{children}</div>
+    </div>
+  );
+}
+
+function ChangeSize({ primary }: { primary?: boolean }): JSX.Element {
+  const { app, trans } = useSite();
+  return (
+    <Action primary={primary} run={() => app.commands.execute(CommandIDs.choose)}>
+      {trans.__('Change size…')}
+    </Action>
+  );
+}
+
+function Cancel({ session }: { session: ISession }): JSX.Element {
+  const { api, trans } = useSite();
+  return <Action run={() => api.stop(session.id)}>{trans.__('Cancel')}</Action>;
+}
+
+function Waiting({ panel, link, session }: IProps): JSX.Element {
+  const site = useSite();
+  const { trans } = site;
+  const check = useTopic(checkOf(withPreset(link.choice, ''), session.id)).data;
+  const smaller = smallerPreset(check?.presets ?? [], session.slots);
+  const { position, expected_start } = session;
+  const title = [
+    position ? trans.__('Number %1 in the queue', position) : trans.__('In the queue'),
+    expected_start && trans.__('about %1 to go', formatSpan(expected_start, trans))
+  ];
+  return (
+    <Strip tone="waiting" title={title.filter(Boolean).join(' · ')} text={session.reason}>
+      {smaller && (
+        <Action primary run={() => applyChoice(site, panel, withPreset(link.choice, smaller.name))}>
+          {trans.__('Start now with %1 (%2)', smaller.name, formatSize(smaller.slots, trans))}
+        </Action>
+      )}
+      <Cancel session={session} />
+    </Strip>
+  );
+}
+
+function Pulling({ session }: { session: ISession }): JSX.Element {
+  const { trans } = useSite();
+  const progress = session.kernels[0]?.progress;
+  return (
+    <Strip tone="waiting" title={describeStatus('PULLING', trans).label} text={session.reason}>
+      {progress && (
+        <Meter
+          role="progressbar"
+          label={trans.__('Downloaded')}
+          text={trans.__('%1 of %2', formatBytes(progress.done), formatBytes(progress.total))}
+          value={percent(progress.done, progress.total)}
+        />
+      )}
+      <Cancel session={session} />
+    </Strip>
+  );
+}
+
+function OutOfMemory({ panel, link, session }: IProps): JSX.Element {
+  const site = useSite();
+  const { trans } = site;
+  const presets = useTopic(checkOf(withPreset(link.choice, ''), session.id)).data?.presets;
+  const more = withMoreMemory(link.choice, session.slots, presets ?? []);
+  const preset = more.slots ? undefined : presets?.find(({ name }) => name === more.preset);
+  const label = preset
+    ? trans.__('Restart with %1 (%2)', preset.name, formatSize(preset.slots, trans))
+    : trans.__('Restart with twice the memory');
+  return (
+    <Strip tone="bad" title={trans.__('Out of memory')} text={link.last_exit?.message ?? ''}>
+      {presets && (
+        <Action primary run={() => applyChoice(site, panel, more, false)}>
+          {label}
+        </Action>
+      )}
+      <ChangeSize />
+    </Strip>
+  );
+}
+
+/** What the notebook's owner must know about its kernel just now. Mostly that is nothing. */
+function Banner({ panel }: { panel: NotebookPanel }): JSX.Element | null {
+  const { api, trans } = useSite();
+  const { kernelId, link, session } = useNotebook(panel);
+  if (!kernelId || !link) {
+    return null;
+  }
+  if (!session) {
+    return link.problem && !link.session_id ? (
+      <Strip tone="neutral" title={trans.__('This kernel is not running')} text={link.problem}>
+        <Action run={() => api.wake(kernelId)}>{trans.__('Try again')}</Action>
+        <ChangeSize />
+      </Strip>
+    ) : null;
+  }
+  switch (session.status) {
+    case 'PENDING':
+      return <Waiting panel={panel} link={link} session={session} />;
+    case 'PULLING':
+      return <Pulling session={session} />;
+    case 'LOST':
+      return (
+        <Strip tone="bad" title={trans.__('Its machine does not answer')} text={session.reason}>
+          <ChangeSize />
+        </Strip>
+      );
+    default:
+      return ranOutOfMemory(link) ? (
+        <OutOfMemory panel={panel} link={link} session={session} />
+      ) : null;
+  }
+}
+
+export function addBanner(site: Site, panel: NotebookPanel): void {
+  // Lumino lays out by minimum heights, so the widget must be told the height of its text.
+  const observer = new ResizeObserver(([entry]) =>
+    requestAnimationFrame(() => {
+      view.node.style.minHeight = `${Math.ceil(entry?.contentRect.height ?? 0)}px`;
+      view.parent?.fit();
+    })
+  );
+  const observe = (node: HTMLElement | null) =>
+    node ? observer.observe(node) : observer.disconnect();
+  const view = new View(
+    site,
+    <div ref={observe}>
+      <Banner panel={panel} />
+    </div>
+  );
+  view.addClass('jp-Slots-banner');
+  panel.contentHeader.addWidget(view);
+}

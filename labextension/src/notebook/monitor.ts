@@ -1,0 +1,99 @@
+import { Notification } from '@jupyterlab/apputils';
+import { Signal } from '@lumino/signaling';
+
+import { KERNELS, SESSIONS } from '../feed';
+import { CommandIDs, Site } from '../site';
+import { amount, formatBytes, used } from '../sizes';
+import { ISession } from '../views';
+
+export const HISTORY_LENGTH = 60;
+const SAMPLE_MS = 2000;
+/** A start that took less than this was no wait. */
+const NOTICEABLE_WAIT_MS = 3000;
+
+interface IRecord {
+  history: ISession[];
+  waited: boolean;
+  warned: boolean;
+}
+
+export function nearMemoryLimit(site: Site, session: ISession, margin = 0): boolean {
+  const share = used([session], 'mem') / amount(session.slots, 'mem');
+  return 100 * share >= site.settings.memoryWarning - margin;
+}
+
+/** Keeps two minutes of each of this server's sessions, and tells the user what they would miss. */
+export class Monitor {
+  constructor(private readonly _site: Site) {
+    _site.feed.changed.connect(() => this._each((session, record) => this._tell(session, record)));
+    window.setInterval(() => this._sample(), SAMPLE_MS);
+  }
+
+  readonly sampled = new Signal<this, void>(this);
+
+  /** The session as it was, oldest first. */
+  history(session: ISession): ISession[] {
+    return this._records.get(session.id)?.history ?? [];
+  }
+
+  private _each(visit: (session: ISession, record: IRecord) => void): void {
+    const { feed } = this._site;
+    const ours = new Set(Object.values(feed.get(KERNELS).data ?? {}).map(link => link.session_id));
+    const records = new Map<string, IRecord>();
+    for (const session of feed.get(SESSIONS).data?.filter(({ id }) => ours.has(id)) ?? []) {
+      const record = this._records.get(session.id) ?? { history: [], waited: false, warned: false };
+      records.set(session.id, record);
+      visit(session, record);
+    }
+    this._records = records;
+  }
+
+  private _sample(): void {
+    this._each((session, record) => {
+      if (session.kernels.some(({ usage }) => usage)) {
+        record.history = [...record.history, session].slice(-HISTORY_LENGTH);
+      }
+    });
+    this.sampled.emit();
+  }
+
+  private _tell(session: ISession, record: IRecord): void {
+    if (session.status !== 'RUNNING') {
+      record.waited ||= ['PENDING', 'PULLING'].includes(session.status);
+      return;
+    }
+    if (record.waited) {
+      record.waited = false;
+      this._tellStarted(session);
+    }
+    if (!record.warned && nearMemoryLimit(this._site, session)) {
+      record.warned = true;
+      this._tellNearLimit(session);
+    }
+    // Use that hovers about the threshold gives one warning.
+    record.warned &&= nearMemoryLimit(this._site, session, 10);
+  }
+
+  private _tellStarted({ name, agent, created_at, started_at }: ISession): void {
+    const { settings, trans } = this._site;
+    const wait = Date.parse(started_at ?? created_at) - Date.parse(created_at);
+    if (settings.notifyOnStart && wait >= NOTICEABLE_WAIT_MS) {
+      Notification.success(trans.__('%1 has started, on %2.', name, agent), { autoClose: 10_000 });
+    }
+  }
+
+  private _tellNearLimit(session: ISession): void {
+    const { app, trans } = this._site;
+    const message = trans.__(
+      '%1 is using %2 of its %3 of memory. Its kernel will be stopped at the limit.',
+      session.name,
+      formatBytes(used([session], 'mem')),
+      formatBytes(amount(session.slots, 'mem'))
+    );
+    const callback = () => app.commands.execute(CommandIDs.choose, { session: session.id });
+    const actions = [{ label: trans.__('Change size'), callback }];
+    Notification.warning(message, { autoClose: 15_000, actions });
+  }
+
+  private _records = new Map<string, IRecord>();
+}

@@ -1,0 +1,91 @@
+import { INotebookTracker } from '@jupyterlab/notebook';
+import React from 'react';
+
+import { Graph, percent } from '../components/meters';
+import { CommandIDs, Site } from '../site';
+import { amount, formatBytes, formatNumber, gpus, used } from '../sizes';
+import { useSignal, useSite } from '../view';
+import { ISession, IUsage } from '../views';
+import { Monitor, nearMemoryLimit } from './monitor';
+import { useNotebook } from './state';
+
+interface IGauge {
+  name: keyof IUsage;
+  label: string;
+  text: string;
+  samples: number[];
+  warn: boolean;
+}
+
+/** Each thing that a session was granted, and how much of that it uses. */
+function gauges(site: Site, monitor: Monitor, session: ISession): IGauge[] {
+  const { trans } = site;
+  const cores = (figure: number) => formatNumber(figure, 2);
+  const grants: [keyof IUsage, string, number, (figure: number) => string][] = [
+    ['cpu', trans.__('CPU'), amount(session.slots, 'cpu'), cores],
+    ['mem', trans.__('Memory'), amount(session.slots, 'mem'), formatBytes],
+    ['gpu', trans.__('GPU'), gpus(session.slots), cores],
+    ['gpu_mem', trans.__('GPU memory'), used([session], 'gpu_mem_limit'), formatBytes]
+  ];
+  return grants
+    .filter(([, , grant]) => grant > 0)
+    .map(([name, label, grant, format]) => {
+      const measured = session.kernels.some(({ usage }) => usage?.[name] !== undefined);
+      return {
+        name,
+        label,
+        text: `${measured ? format(used([session], name)) : '–'} / ${format(grant)}`,
+        samples: monitor.history(session).map(past => percent(used([past], name), grant)),
+        warn: name === 'mem' && nearMemoryLimit(site, session)
+      };
+    });
+}
+
+/** The side panel's graphs. */
+export function Usage({ monitor, session }: { monitor: Monitor; session: ISession }): JSX.Element {
+  const site = useSite();
+  useSignal(monitor.sampled);
+  return (
+    <div className="jp-Slots-usage">
+      {gauges(site, monitor, session).map(({ name, label, text, samples, warn }) => (
+        <div key={name} data-warn={warn}>
+          <span>{warn ? site.trans.__('%1: near limit', label) : label}</span>
+          <Graph samples={samples} warn={warn} />
+          <span className="jp-Slots-figure">{text}</span>
+        </div>
+      ))}
+    </div>
+  );
+}
+
+interface IStatusItemProps {
+  monitor: Monitor;
+  tracker: INotebookTracker;
+}
+
+export function StatusItem({ monitor, tracker }: IStatusItemProps): JSX.Element | null {
+  const site = useSite();
+  const { app, trans } = site;
+  useSignal(monitor.sampled);
+  useSignal(tracker.currentChanged);
+  useSignal(app.shell.currentChanged);
+  const { session } = useNotebook(tracker.currentWidget);
+  if (session?.status !== 'RUNNING' || app.shell.currentWidget !== tracker.currentWidget) {
+    return null;
+  }
+  return (
+    <button
+      className="jp-Slots-statusItem"
+      title={trans.__('What this kernel uses, of what it was granted')}
+      onClick={() => app.commands.execute(CommandIDs.choose)}
+    >
+      {gauges(site, monitor, session).map(({ name, label, text, samples, warn }) => (
+        <span key={name} data-warn={warn}>
+          {label} <span className="jp-Slots-figure">{text}</span>
+          {warn && ` ${trans.__('(near limit)')}`}
+          <Graph samples={samples} warn={warn} />
+        </span>
+      ))}
+    </button>
+  );
+}

@@ -1,0 +1,112 @@
+import { HTMLSelect, InputGroup } from '@jupyterlab/ui-components';
+import React, { useEffect, useState } from 'react';
+
+import { Badge } from '../components/controls';
+import { typedBytes } from '../sizes';
+import { useSite } from '../view';
+import { IVerdict, Slots } from '../views';
+import { describeVerdict } from '../words';
+
+const TYPING_PAUSE_MS = 300;
+
+/** `value`, once it has stopped changing. */
+export function useSettled<T>(value: T): T {
+  const [settled, settle] = useState(value);
+  useEffect(() => {
+    const timer = window.setTimeout(() => settle(value), TYPING_PAUSE_MS);
+    return () => window.clearTimeout(timer);
+  }, [value]);
+  return settled;
+}
+
+/** A size as a person would type it. */
+export function typedSlots(slots: Slots): Record<string, string> {
+  const typed = Object.entries(slots).map(([name, figure]) => [
+    name === 'cuda.shares' ? 'gpu' : name,
+    name === 'mem' ? typedBytes(Number(figure)) : figure
+  ]);
+  return Object.fromEntries(typed);
+}
+
+interface IOptionProps {
+  group: string;
+  name: string;
+  detail?: string;
+  verdict?: IVerdict;
+  checked: boolean;
+  select: () => void;
+}
+
+/** An unavailable size can be selected too: that is how a keyboard reaches its reason. */
+export function Option({ group, name, detail, verdict, checked, select }: IOptionProps) {
+  const { trans } = useSite();
+  return (
+    <label className="jp-Slots-option" title={verdict?.reason} data-verdict={verdict?.verdict}>
+      <input type="radio" name={group} checked={checked} onChange={select} />
+      <span className="jp-Slots-name">{name}</span>
+      {verdict && <Badge {...describeVerdict(verdict, trans)} />}
+      {detail && <span className="jp-Slots-detail">{detail}</span>}
+      {checked && verdict?.reason && <span className="jp-Slots-reason">{verdict.reason}</span>}
+    </label>
+  );
+}
+
+interface ICustomSizeProps {
+  slots: Record<string, string>;
+  edit: (slots: Record<string, string>) => void;
+}
+
+export function CustomSize({ slots, edit }: ICustomSizeProps): JSX.Element {
+  const { trans } = useSite();
+  const fields = { cpu: trans.__('CPUs'), mem: trans.__('Memory'), gpu: trans.__('GPUs') };
+  const change = (name: string, text: string) =>
+    // An empty field leaves that amount to the default preset.
+    edit(Object.fromEntries(Object.entries({ ...slots, [name]: text }).filter(([, v]) => v)));
+  return (
+    <div className="jp-Slots-custom">
+      {Object.entries(fields).map(([name, label]) => (
+        <label key={name}>
+          {label}
+          <InputGroup
+            value={slots[name] ?? ''}
+            placeholder={trans.__('default')}
+            maxLength={30}
+            spellCheck={false}
+            onChange={event => change(name, event.target.value)}
+          />
+        </label>
+      ))}
+    </div>
+  );
+}
+
+interface ISelectProps {
+  label: string;
+  options: string[];
+  value?: string;
+  select: (value?: string) => void;
+}
+
+/** Not shown where there is nothing to choose. */
+export function Select({ label, options, value, select }: ISelectProps): JSX.Element | null {
+  const { trans } = useSite();
+  if (!options.length && !value) {
+    return null;
+  }
+  const unknown = value && !options.includes(value);
+  return (
+    <label className="jp-Slots-select">
+      <span>{label}</span>
+      <HTMLSelect
+        aria-label={label}
+        value={value ?? ''}
+        options={[
+          { value: '', label: trans.__('Default') },
+          ...options,
+          ...(unknown ? [{ value, label: trans.__('%1 (not available)', value) }] : [])
+        ]}
+        onChange={event => select(event.target.value || undefined)}
+      />
+    </label>
+  );
+}

@@ -1,0 +1,132 @@
+import { NotebookPanel } from '@jupyterlab/notebook';
+import React, { useId, useState } from 'react';
+
+import { Action, Note, Problem } from '../components/controls';
+import { checkOf, ME } from '../feed';
+import { applyChoice, withPreset } from '../notebook/actions';
+import { INotebookState } from '../notebook/state';
+import { CommandIDs } from '../site';
+import { bySize, formatSize } from '../sizes';
+import { useSite, useTopic } from '../view';
+import { Choice } from '../views';
+import { CustomSize, Option, Select, typedSlots, useSettled } from './fields';
+import { Quotas } from './quotas';
+
+/** Equal for equal choices. */
+export function keyOf({ preset, slots, environment, group, scaling_group }: Choice): string {
+  return JSON.stringify([preset, slots, environment, group, scaling_group]);
+}
+
+interface IPickerProps extends INotebookState {
+  /** Without a notebook, the choice is for a new one. */
+  panel: NotebookPanel | null;
+}
+
+export function Picker({ panel, link, session }: IPickerProps): JSX.Element {
+  const site = useSite();
+  const { trans } = site;
+  const group = useId();
+  const me = useTopic(ME).data;
+  const { slots, ...rest }: Choice = link?.choice ?? { preset: me?.default_preset };
+  const initial = { ...rest, slots: slots && typedSlots(slots) };
+  const [edited, edit] = useState<Choice>();
+  const draft = edited ?? initial;
+
+  // Two questions, so that a misspelt custom size does not take the presets away.
+  const anywhere = useTopic(checkOf()).data;
+  const here = useTopic(checkOf(withPreset(draft, ''), session?.id));
+  const asked = checkOf(draft, session?.id);
+  const settled = useSettled(asked);
+  const custom = useTopic(draft.slots ? settled : checkOf());
+  const check = here.data ?? anywhere;
+  if (!me || !check) {
+    return <Note>{here.error?.message ?? trans.__('Loading…')}</Note>;
+  }
+
+  const presets = [...check.presets].sort(bySize);
+  const name = draft.preset ?? (draft.slots ? undefined : (session?.preset ?? me.default_preset));
+  const preset = presets.find(preset => preset.name === name);
+  const unknown = name !== undefined && !preset;
+  const chosen = draft.slots ? custom.data?.custom : preset;
+  const invalid = [here, custom].find(({ error }) => error && error.error !== 'unavailable')?.error;
+  const changed = !link || keyOf(draft) !== keyOf(initial);
+  const usable = chosen && chosen.verdict !== 'never' && !invalid && !unknown;
+  const customize = () => {
+    const slots = typedSlots(preset?.slots ?? session?.slots ?? { cpu: '1', mem: `${2 ** 30}` });
+    edit({ ...draft, preset: undefined, slots: { gpu: '0', ...slots } });
+  };
+  // JSON has no undefined, and the notebook's metadata is JSON.
+  const choice: Choice = JSON.parse(JSON.stringify(draft));
+
+  return (
+    <div className="jp-Slots-picker">
+      {unknown && (
+        <Problem>
+          {trans.__(
+            'This notebook asks for "%1", which is not a preset here. Choose another.',
+            name
+          )}
+        </Problem>
+      )}
+      <div className="jp-Slots-options" role="radiogroup" aria-label={trans.__('Size')}>
+        {presets.map(option => (
+          <Option
+            key={option.name}
+            group={group}
+            name={option.name}
+            detail={formatSize(option.slots, trans)}
+            verdict={option}
+            checked={!draft.slots && option === preset}
+            select={() => edit(withPreset(draft, option.name))}
+          />
+        ))}
+        <Option
+          group={group}
+          name={trans.__('Custom')}
+          verdict={draft.slots && !invalid ? chosen : undefined}
+          checked={!!draft.slots}
+          select={customize}
+        />
+      </div>
+      {draft.slots && <CustomSize slots={draft.slots} edit={slots => edit({ ...draft, slots })} />}
+      <Select
+        label={trans.__('Environment')}
+        options={check.environments.map(({ name }) => name)}
+        value={draft.environment}
+        select={environment => edit({ ...draft, environment })}
+      />
+      <Select
+        label={trans.__('Group')}
+        options={me.groups}
+        value={draft.group}
+        select={group => edit({ ...draft, group })}
+      />
+      <Select
+        label={trans.__('Scaling group')}
+        options={check.scaling_groups}
+        value={draft.scaling_group}
+        select={scaling_group => edit({ ...draft, scaling_group })}
+      />
+      {invalid && <Problem>{invalid.message}</Problem>}
+      <div className="jp-Slots-actions">
+        {panel && (
+          <Action
+            primary
+            disabled={!usable || !changed || (!!draft.slots && asked !== settled)}
+            run={() => applyChoice(site, panel, choice)}
+          >
+            {trans.__('Apply')}
+          </Action>
+        )}
+        <Action
+          primary={!panel}
+          disabled={!usable}
+          run={() => site.app.commands.execute(CommandIDs.newNotebook, { choice })}
+        >
+          {trans.__('New notebook')}
+        </Action>
+      </div>
+      <Quotas group={draft.group} />
+    </div>
+  );
+}

@@ -1,0 +1,78 @@
+import React from 'react';
+
+import { Action, Badge, Note, usePage } from '../components/controls';
+import { KERNELS, ME, SESSIONS } from '../feed';
+import { stopSession } from '../notebook/actions';
+import { CommandIDs } from '../site';
+import { formatSize } from '../sizes';
+import { useSite, useTopic } from '../view';
+import { ISession } from '../views';
+import { describeStatus, formatSpan } from '../words';
+
+export function StopButton({ session }: { session: ISession }): JSX.Element {
+  const site = useSite();
+  const { trans } = site;
+  const own = useTopic(ME).data?.user === session.user;
+  return (
+    <Action
+      label={trans.__('Stop %1', session.name)}
+      disabled={session.status === 'TERMINATING'}
+      run={() => stopSession(site, session, own)}
+    >
+      {trans.__('Stop')}
+    </Action>
+  );
+}
+
+function Item({ session, here }: { session: ISession; here: boolean }): JSX.Element {
+  const { trans } = useSite();
+  const { name, id, kind, status, reason, slots, agent, started_at, created_at } = session;
+  const where = kind === 'batch' ? trans.__('batch') : !here && trans.__('opened elsewhere');
+  const details = [formatSpan(started_at ?? created_at, trans), agent, where];
+  return (
+    <li>
+      <div>
+        <div className="jp-Slots-name" title={name}>
+          {name || id.slice(0, 8)}
+        </div>
+        <div className="jp-Slots-detail">{formatSize(slots, trans)}</div>
+        <div className="jp-Slots-detail">
+          <Badge {...describeStatus(status, trans)} /> · {details.filter(Boolean).join(' · ')}
+        </div>
+        {status !== 'RUNNING' && <div className="jp-Slots-detail">{reason}</div>}
+      </div>
+      <StopButton session={session} />
+    </li>
+  );
+}
+
+/** All that the user holds or waits for, from whichever server or command it was started. */
+export function MySessions(): JSX.Element {
+  const { app, trans } = useSite();
+  const sessions = useTopic(SESSIONS).data;
+  const links = Object.values(useTopic(KERNELS).data ?? {});
+  const admin = useTopic(ME).data?.role === 'admin';
+  const [shown, pager] = usePage(sessions ?? [], 20, trans.__('Pages of my sessions'));
+  return (
+    <>
+      {sessions?.length === 0 && <Note>{trans.__('You have no sessions.')}</Note>}
+      <ul className="jp-Slots-sessions">
+        {shown.map(session => (
+          <Item
+            key={session.id}
+            session={session}
+            here={links.some(link => link.session_id === session.id)}
+          />
+        ))}
+      </ul>
+      {pager}
+      {admin && app.commands.hasCommand(CommandIDs.showCluster) && (
+        <div className="jp-Slots-actions">
+          <Action run={() => app.commands.execute(CommandIDs.showCluster)}>
+            {trans.__('Show the cluster')}
+          </Action>
+        </div>
+      )}
+    </>
+  );
+}

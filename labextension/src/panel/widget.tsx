@@ -1,0 +1,96 @@
+import { INotebookTracker, NotebookPanel } from '@jupyterlab/notebook';
+import { ITranslator } from '@jupyterlab/translation';
+import { PanelWithToolbar, SidePanel } from '@jupyterlab/ui-components';
+import { AccordionPanel } from '@lumino/widgets';
+import React from 'react';
+
+import { ConnectionNotice } from '../components/connection';
+import { Action, Badge, Note } from '../components/controls';
+import { slotsIcon } from '../icons';
+import { Monitor } from '../notebook/monitor';
+import { INotebookState, useNotebook } from '../notebook/state';
+import { Usage } from '../notebook/usage';
+import { Site } from '../site';
+import { useSignal, useSite, View } from '../view';
+import { describeStatus } from '../words';
+import { keyOf, Picker } from './picker';
+import { MySessions } from './sessions';
+
+interface ISummaryProps extends INotebookState {
+  panel: NotebookPanel;
+  monitor: Monitor;
+}
+
+function Summary({ panel, monitor, kernelId, link, session }: ISummaryProps): JSX.Element {
+  const { api, trans } = useSite();
+  useSignal(panel.title.changed);
+  return (
+    <div className="jp-Slots-summary">
+      <div className="jp-Slots-row">
+        <h3 className="jp-Slots-name" title={panel.context.path}>
+          {panel.title.label}
+        </h3>
+        {session && <Badge {...describeStatus(session.status, trans)} />}
+        {kernelId && link && !link.session_id && (
+          <Action run={() => api.wake(kernelId)}>{trans.__('Start now')}</Action>
+        )}
+      </div>
+      {!link && <Note>{trans.__('Choose a size to run this notebook in slots of its own.')}</Note>}
+      {link && !link.session_id && <Note>{trans.__('Its kernel starts when a cell runs.')}</Note>}
+      {session?.status === 'RUNNING' && <Usage monitor={monitor} session={session} />}
+      {session?.notices?.map(({ id, text }) => (
+        <Note key={id}>{text}</Note>
+      ))}
+    </div>
+  );
+}
+
+function Notebook({ tracker, monitor }: { tracker: INotebookTracker; monitor: Monitor }) {
+  useSignal(tracker.currentChanged);
+  const panel = tracker.currentWidget;
+  const state = useNotebook(panel);
+  // The picker forgets what was being edited when the notebook, or its real choice, changes.
+  const key = `${panel?.id} ${state.link && keyOf(state.link.choice)}`;
+  return (
+    <>
+      {panel && <Summary panel={panel} monitor={monitor} {...state} />}
+      <Picker key={key} panel={panel} {...state} />
+    </>
+  );
+}
+
+export class SlotsPanel extends SidePanel {
+  constructor(site: Site, tracker: INotebookTracker, monitor: Monitor, translator: ITranslator) {
+    super({ translator });
+    const { trans } = site;
+    this.id = 'jp-slots-panel';
+    this.addClass('jp-Slots-panel');
+    this.title.icon = slotsIcon;
+    this.title.caption = trans.__('Slots');
+    this.node.setAttribute('role', 'region');
+    this.node.setAttribute('aria-label', trans.__('Slots'));
+    this.header.addWidget(new View(site, <ConnectionNotice />));
+    this._add(trans.__('Size'), new View(site, <Notebook tracker={tracker} monitor={monitor} />));
+    this._add(trans.__('My sessions'), new View(site, <MySessions />));
+    (this.content as AccordionPanel).setRelativeSizes([0.74, 0.26]);
+  }
+
+  /** Open a section, and put the keyboard in it. */
+  reveal(section: 'size' | 'sessions'): void {
+    const index = section === 'size' ? 0 : 1;
+    const accordion = this.content as AccordionPanel;
+    accordion.expand(index);
+    requestAnimationFrame(() => {
+      const chosen = accordion.widgets[index]?.node.querySelector<HTMLElement>('input:checked');
+      (chosen ?? accordion.titles[index])?.focus();
+    });
+  }
+
+  private _add(label: string, view: View): void {
+    const section = new PanelWithToolbar();
+    section.title.label = label;
+    section.addClass('jp-Slots-section');
+    section.addWidget(view);
+    this.addWidget(section);
+  }
+}

@@ -1,0 +1,61 @@
+import { JupyterFrontEnd } from '@jupyterlab/application';
+import { Dialog, showDialog, showErrorMessage } from '@jupyterlab/apputils';
+import { TranslationBundle } from '@jupyterlab/translation';
+import { Signal } from '@lumino/signaling';
+
+import { Api } from './api';
+import { Feed } from './feed';
+
+export const CommandIDs = {
+  choose: 'slots:choose',
+  newNotebook: 'slots:new-notebook',
+  showSessions: 'slots:show-sessions',
+  showCluster: 'slots:show-cluster',
+  stop: 'slots:stop',
+  moreMemory: 'slots:restart-with-more-memory'
+} as const;
+
+/** The defaults of `schema/plugin.json`, which hold until the settings have loaded. */
+const DEFAULTS = {
+  launcherCards: true,
+  statusBar: true,
+  notifyOnStart: true,
+  memoryWarning: 90,
+  kernelName: 'slots-python3'
+};
+
+/** What every part of the extension works with. */
+export class Site {
+  constructor(
+    readonly app: JupyterFrontEnd,
+    readonly trans: TranslationBundle
+  ) {
+    this.api = new Api(app.serviceManager.serverSettings);
+    this.feed = new Feed(app.serviceManager.serverSettings);
+  }
+
+  readonly api: Api;
+  readonly feed: Feed;
+  readonly settingsChanged = new Signal<this, void>(this);
+  settings = DEFAULTS;
+
+  configure(settings: Partial<typeof DEFAULTS>): void {
+    this.settings = { ...DEFAULTS, ...settings };
+    this.settingsChanged.emit();
+  }
+
+  /** Ask before something that cannot be undone. */
+  async confirm(title: string, body: string, label: string): Promise<boolean> {
+    const buttons = [Dialog.cancelButton(), Dialog.warnButton({ label })];
+    return (await showDialog({ title, body, buttons })).button.accept;
+  }
+
+  /** Show the user why `work` failed, if it does. */
+  async attempt(work: Promise<unknown>): Promise<void> {
+    try {
+      await work;
+    } catch (error) {
+      await showErrorMessage(this.trans.__('That did not work'), error as Error);
+    }
+  }
+}

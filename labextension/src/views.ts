@@ -1,0 +1,107 @@
+/** What the Jupyter server sends. The Python side is `jupyter_slots/server/lab_topics.py`. */
+
+/** Decimal strings by slot name, with bytes for sizes. Absent is zero. */
+export type Slots = Readonly<Record<string, string | undefined>>;
+
+/** A notebook's `metadata.slots`. */
+export type Choice = {
+  preset?: string;
+  slots?: Record<string, string>;
+  environment?: string;
+  group?: string;
+  scaling_group?: string;
+};
+
+export interface IMe {
+  user: string;
+  role: 'user' | 'domain-admin' | 'admin';
+  groups: string[];
+  default_preset: string;
+}
+
+export interface IUsage {
+  cpu?: number;
+  mem?: number;
+  gpu?: number;
+  gpu_mem?: number;
+  gpu_mem_limit?: number;
+}
+
+export interface IKernel {
+  agent: string;
+  slots: Slots;
+  cores: number[];
+  devices: Record<string, string>;
+  progress?: { done: number; total: number };
+  usage?: IUsage;
+}
+
+export interface ISession {
+  id: string;
+  name: string;
+  user: string;
+  kind: 'interactive' | 'batch';
+  status: string;
+  reason: string;
+  position?: number;
+  expected_start?: string;
+  preset?: string;
+  agent?: string;
+  slots: Slots;
+  created_at: string;
+  started_at?: string;
+  kernels: IKernel[];
+  notices?: { id: string; text: string }[];
+}
+
+export interface IAgent {
+  name: string;
+  status: string;
+  reason: string;
+  scaling_group: string;
+  capacity: Slots;
+  cores: number[];
+  down_cores: number[];
+  devices: { id: string; model: string; outside: string; fault?: string }[];
+  down_devices: string[];
+  device_usage: Record<string, IUsage>;
+}
+
+export interface ICluster {
+  agents: IAgent[];
+  sessions: ISession[];
+}
+
+/** Whether a size could start. */
+export interface IVerdict {
+  slots: Slots;
+  verdict: 'now' | 'wait' | 'never';
+  reason: string;
+}
+
+export interface IPreset extends IVerdict {
+  name: string;
+}
+
+export interface IQuota {
+  level: string;
+  name: string;
+  limit: Slots;
+  used: Slots;
+}
+
+export interface ICheck {
+  presets: IPreset[];
+  custom?: IVerdict;
+  quotas: IQuota[];
+  environments: { name: string; description: string }[];
+  scaling_groups: string[];
+}
+
+/** One of this server's kernels, as its provisioner sees it. */
+export interface ILink {
+  session_id: string | null;
+  choice: Choice;
+  problem: string | null;
+  last_exit: { cause: string; message: string } | null;
+}

@@ -1,0 +1,63 @@
+import { TranslationBundle } from '@jupyterlab/translation';
+
+import { IVerdict } from './views';
+
+export type Tone = 'good' | 'waiting' | 'bad' | 'neutral';
+
+export interface IState {
+  label: string;
+  tone: Tone;
+}
+
+/** A session's or a machine's status. One from a newer manager is shown as it came. */
+export function describeStatus(status: string, trans: TranslationBundle): IState {
+  const known: Record<string, [string, Tone]> = {
+    PENDING: [trans.__('Waiting'), 'waiting'],
+    PREPARING: [trans.__('Starting'), 'waiting'],
+    PULLING: [trans.__('Pulling image'), 'waiting'],
+    RUNNING: [trans.__('Running'), 'good'],
+    RESTARTING: [trans.__('Restarting'), 'waiting'],
+    TERMINATING: [trans.__('Stopping'), 'neutral'],
+    LOST: [trans.__('Lost'), 'bad'],
+    READY: [trans.__('Ready'), 'good'],
+    STARTING: [trans.__('Starting'), 'waiting'],
+    DEGRADED: [trans.__('Degraded'), 'bad'],
+    PAUSED: [trans.__('Paused'), 'neutral'],
+    DRAINING: [trans.__('Draining'), 'waiting'],
+    DISCONNECTED: [trans.__('Disconnected'), 'bad']
+  };
+  const [label, tone] = known[status] ?? [status, 'neutral'];
+  return { label, tone };
+}
+
+export function describeVerdict({ verdict }: IVerdict, trans: TranslationBundle): IState {
+  const states: Record<typeof verdict, IState> = {
+    now: { label: trans.__('Starts now'), tone: 'good' },
+    wait: { label: trans.__('Would wait'), tone: 'waiting' },
+    never: { label: trans.__('Unavailable'), tone: 'neutral' }
+  };
+  return states[verdict];
+}
+
+export function slotLabel(name: string, trans: TranslationBundle): string {
+  const labels = new Map([
+    ['cpu', trans.__('CPU')],
+    ['mem', trans.__('Memory')],
+    ['scratch', trans.__('Scratch disk')],
+    ['cuda.shares', trans.__('GPU')],
+    ['cuda.device', trans.__('Whole GPUs')],
+    ['rocm.devices', trans.__('ROCm GPUs')],
+    ['sessions', trans.__('Sessions')]
+  ]);
+  return labels.get(name) ?? name;
+}
+
+/** The time between now and `moment`, whichever comes first. */
+export function formatSpan(moment: string, trans: TranslationBundle): string {
+  const minutes = Math.round(Math.abs(Date.parse(moment) - Date.now()) / 60_000);
+  if (minutes < 90) {
+    return minutes ? trans.__('%1 min', minutes) : trans.__('< 1 min');
+  }
+  const hours = Math.round(minutes / 60);
+  return hours < 48 ? trans.__('%1 h', hours) : trans.__('%1 days', Math.round(hours / 24));
+}
