@@ -1,9 +1,10 @@
 """An agent's settings, and the parent of those of its machine and gateway."""
 
 import socket
+from ipaddress import IPv4Network
 from pathlib import Path
 
-from traitlets import Bool, Dict, Enum, Float, Int, Unicode, default
+from traitlets import Bool, Dict, Enum, Float, Int, TraitError, Unicode, default, validate
 from traitlets.config import Configurable
 
 from ..core.paths import default_state_dir
@@ -52,6 +53,16 @@ class AgentConfig(Configurable):
         '"password": "..."}}. Others come from the `docker login` of the agent\'s account.',
     ).tag(config=True)
 
+    kernel_subnets = Unicode(
+        "10.231.0.0/16",
+        help="The range from which each user of a shared site gets a /24 for their kernels here. "
+        "It must overlap no network that kernels need to reach.",
+    ).tag(config=True)
+    use_cgroups = Bool(
+        True,
+        help="Limit the process runtime's kernels with cgroups, where the agent may make them.",
+    ).tag(config=True)
+
     max_processes = Int(4096, min=16, help="The most processes and threads in one kernel.").tag(
         config=True
     )
@@ -72,6 +83,13 @@ class AgentConfig(Configurable):
     @default("state_dir")
     def _default_state_dir(self) -> str:
         return str(default_state_dir() / "agent")
+
+    @validate("kernel_subnets")
+    def _check_subnets(self, proposal: dict[str, str]) -> str:
+        try:
+            return str(IPv4Network(proposal["value"].strip()))
+        except ValueError as error:
+            raise TraitError(f"kernel_subnets: {error}. Write it like 10.231.0.0/16.") from None
 
     @property
     def state_path(self) -> Path:

@@ -1,0 +1,61 @@
+"""How clients reach this agent's interactive kernels, and whether each is at work."""
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from ..core.channels import Endpoint, LocalEndpoint
+from ..core.messages import Activity
+from .activity import ActivityWatch
+from .config import AgentConfig
+
+if TYPE_CHECKING:
+    from .gateway import Gateway
+
+
+class Access:
+    def __init__(self, config: AgentConfig, address: str) -> None:
+        self._config, self._address = config, address
+        self._gateway: Gateway | None = None
+        self._starting = asyncio.Lock()
+        self._watches: dict[str, ActivityWatch] = {}
+
+    async def start_gateway(self) -> None:
+        from .gateway import Gateway  # a personal site has no use for TLS, which is slow to import
+
+        async with self._starting:
+            if self._gateway is None:
+                gateway = Gateway(parent=self._config)
+                await gateway.start(self._config.state_path, self._address)
+                self._gateway = gateway
+
+    async def open(
+        self, kernel_id: str, generation: int, endpoint: LocalEndpoint, key: str, *, personal: bool
+    ) -> Endpoint:
+        """Follow one process of a kernel, and return the endpoint for its clients."""
+        self.shut(kernel_id)
+        self._watches[kernel_id] = ActivityWatch(endpoint, key)
+        if personal:
+            return endpoint
+        await self.start_gateway()
+        assert self._gateway
+        return self._gateway.register(kernel_id, generation, endpoint, key)
+
+    def shut(self, kernel_id: str) -> None:
+        if watch := self._watches.pop(kernel_id, None):
+            watch.close()
+        if self._gateway:
+            self._gateway.unregister(kernel_id)
+
+    def has_answered(self, kernel_id: str) -> bool:
+        watch = self._watches.get(kernel_id)
+        return watch is not None and watch.activity() is not None
+
+    def activity(self) -> dict[str, Activity]:
+        found = ((kernel_id, watch.activity()) for kernel_id, watch in self._watches.items())
+        return {kernel_id: activity for kernel_id, activity in found if activity}
+
+    async def close(self) -> None:
+        for kernel_id in list(self._watches):
+            self.shut(kernel_id)
+        if self._gateway:
+            await self._gateway.close()

@@ -1,0 +1,249 @@
+"""The agent: it takes the manager's commands, and reports on its machine and kernels."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+from typing import Any
+
+from .. import __version__
+from ..core.errors import SlotsError
+from ..core.machine import Finding, Offer
+from ..core.messages import (
+    Forget,
+    FromAgent,
+    Heartbeat,
+    Hello,
+    Interrupt,
+    LogChunk,
+    ReadLog,
+    Run,
+    Stop,
+    ToAgent,
+    Welcome,
+)
+from ..core.plan import KernelPlan
+from . import exits, placing
+from .config import AgentConfig
+from .kernel import Kernel
+from .records import Record
+from .runtimes.folder import KernelFolder
+from .services import Services
+
+_WATCH_INTERVAL = 2.0
+_MEMORY_INTERVAL = 0.25
+_HEALTH_INTERVAL, _AILING_INTERVAL = 30.0, 3.0
+_ADOPTION_TIME = 5.0  # after it, a kernel that cannot be reached is reported from its record
+
+log = logging.getLogger(__name__)
+
+
+class Agent:
+    """Use it on one event loop. Its kernels run on while it is away, and it adopts them again."""
+
+    def __init__(self, config: AgentConfig, *, personal: bool) -> None:
+        self.config, self.personal = config, personal
+        self._kernels: dict[str, Kernel] = {}
+        self._send: Callable[[FromAgent], None] | None = None
+        self._chores: set[asyncio.Task[None]] = set()
+        self._heartbeats: asyncio.Task[None] | None = None
+        self._preparing: asyncio.Task[None] | None = None
+        self._offered: Offer | None = None
+        self._ready = False
+        self._wanted_images: list[str] = []
+        self._image_findings: dict[str, Finding] = {}
+
+    async def start(self) -> None:
+        self._services = services = await asyncio.to_thread(
+            Services, self.config, self._say, personal=self.personal
+        )
+        try:
+            if not self.personal:
+                await services.access.start_gateway()
+            records = await asyncio.to_thread(self._restore)
+        except BaseException:
+            await self.close()
+            raise
+        for record in sorted(records, key=lambda record: record.inside is not None):
+            self._add(record)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_ADOPTION_TIME):
+                for kernel in self._kernels.values():
+                    await kernel.settled.wait()
+        self._spawn(_repeat(self._watch_limits, lambda: _WATCH_INTERVAL))
+        self._spawn(_repeat(self._watch_memory, lambda: _MEMORY_INTERVAL))
+        self._spawn(_repeat(self._check_health, self._health_interval))
+
+    def connect(self, send: Callable[[FromAgent], None]) -> None:
+        self.disconnect()
+        self._send, self._offered = send, self._offer()
+        hello = Hello(
+            version=__version__,
+            name=self.config.name,
+            scaling_group=self.config.scaling_group,
+            offer=self._offered,
+            kernels=[kernel.report() for kernel in self._kernels.values()],
+        )
+        send(hello)
+
+    def disconnect(self) -> None:
+        self._send = None
+        if self._heartbeats:
+            self._heartbeats.cancel()
+
+    def receive(self, message: ToAgent) -> None:
+        match message:
+            case Welcome():
+                self._welcome(message)
+            case Run(plan=plan):
+                self._run(plan)
+            case Stop(kernel_id=kernel_id):
+                kernel = self._kernels.get(kernel_id) or self._add(Record(kernel_id=kernel_id))
+                kernel.stop(exits.STOPPED)
+                self._repeat_end(kernel)
+            case Forget(kernel_id=kernel_id):
+                self._forget(kernel_id)
+            case Interrupt(kernel_id=kernel_id) if kernel_id in self._kernels:
+                self._kernels[kernel_id].interrupt()
+            case ReadLog():
+                self._spawn(self._read_log(message))
+
+    async def close(self) -> None:
+        self.disconnect()
+        for kernel in self._kernels.values():
+            kernel.close()
+        for chore in self._chores:
+            chore.cancel()
+        lives = (kernel.life for kernel in self._kernels.values())
+        await asyncio.gather(*self._chores, *lives, return_exceptions=True)
+        if services := getattr(self, "_services", None):
+            await services.access.close()
+            services.records.close()
+
+    def _restore(self) -> list[Record]:
+        records = self._services.records.load()
+        for record in records:
+            placing.restore(self._services, record)
+        recorded = {record.kernel_id for record in records if not record.gone}
+        for kernel_id in set(KernelFolder.existing(self.config.state_path)) - recorded:
+            with suppress(SlotsError):
+                placing.clear(self._services, kernel_id, None)
+        return records
+
+    def _add(self, record: Record) -> Kernel:
+        host = self._kernels.get(record.inside or "")
+        kernel = self._kernels[record.kernel_id] = Kernel(self._services, record, host)
+        return kernel
+
+    def _run(self, plan: KernelPlan) -> None:
+        kernel = self._kernels.get(plan.kernel_id) or self._add(Record.of(plan))
+        kernel.run(plan)
+        self._repeat_end(kernel)
+
+    def _repeat_end(self, kernel: Kernel) -> None:
+        if kernel.life.done():
+            self._say(kernel.report())
+
+    def _forget(self, kernel_id: str) -> None:
+        if (kernel := self._kernels.get(kernel_id)) and kernel.record.gone:
+            del self._kernels[kernel_id]
+            self._services.records.delete(kernel_id)
+
+    async def _read_log(self, request: ReadLog) -> None:
+        kernel = self._kernels.get(request.kernel_id)
+        text, offset = await asyncio.to_thread(
+            self._services.logs.read, request.kernel_id, request.offset, kernel and kernel.log
+        )
+        self._say(LogChunk(request_id=request.request_id, text=text, next_offset=offset))
+
+    def _welcome(self, welcome: Welcome) -> None:
+        for task in (self._heartbeats, self._preparing):
+            if task:
+                task.cancel()
+        self._heartbeats = self._spawn(_repeat(self._beat, lambda: welcome.heartbeat_interval))
+        self._wanted_images = welcome.images
+        self._preparing = self._spawn(self._prepare(welcome))
+
+    async def _prepare(self, welcome: Welcome) -> None:
+        machine = self._services.machine
+        if set(welcome.down_cores) != machine.host.down_cores:
+            await asyncio.to_thread(machine.set_down_cores, welcome.down_cores)
+        if not self._ready:
+            await self._sweep()
+        await self._pull_wanted_images()
+        self._ready = True
+        await self._beat()
+
+    async def _pull_wanted_images(self) -> None:
+        runtimes, findings = self._services.runtimes, {}
+        if runtimes.has_engine and self._wanted_images:
+            for image in self._wanted_images:
+                try:
+                    await runtimes.docker.images.ensure(image, lambda progress: None)
+                except SlotsError as error:
+                    findings[image] = Finding(subject="Images", level="warning", text=str(error))
+            await asyncio.to_thread(runtimes.list_images)
+        self._image_findings = findings
+
+    async def _sweep(self) -> None:
+        if self._services.runtimes.has_engine:
+            with suppress(SlotsError):
+                await asyncio.to_thread(self._services.runtimes.docker.sweep, self._is_live)
+
+    def _is_live(self, kernel_id: str) -> bool:
+        return (kernel := self._kernels.get(kernel_id)) is not None and not kernel.record.gone
+
+    async def _check_health(self) -> None:
+        services = self._services
+        await asyncio.to_thread(services.runtimes.discover, services.machine)
+        await self._sweep()
+        await asyncio.to_thread(services.logs.expire, self.config.log_lifetime)
+
+    def _health_interval(self) -> float:
+        ailing = any(finding.level == "error" for finding in self._offer().findings)
+        return _AILING_INTERVAL if ailing else _HEALTH_INTERVAL
+
+    async def _watch_limits(self) -> None:
+        for kernel in self._kernels.values():
+            kernel.check_memory()
+        for verdict in await asyncio.to_thread(self._services.machine.watch):
+            if offender := self._kernels.get(verdict.kernel_id):
+                if verdict.notice:
+                    offender.tell(verdict.notice)
+                if verdict.exit:
+                    offender.stop(verdict.exit)
+
+    async def _watch_memory(self) -> None:
+        if (watchdog := self._services.runtimes.process.watchdog).limits:
+            await asyncio.to_thread(watchdog.check)
+
+    async def _beat(self) -> None:
+        measurements = await asyncio.to_thread(self._services.machine.measure)
+        offer, activity = self._offer(), self._services.access.activity()
+        changed, self._offered = offer if offer != self._offered else None, offer
+        self._say(Heartbeat(offer=changed, measurements=measurements, activity=activity))
+
+    def _offer(self) -> Offer:
+        offer = self._services.runtimes.describe(self._services.machine.offer())
+        findings = [*offer.findings, *self._image_findings.values()]
+        update = {"address": self._services.address, "ready": self._ready, "findings": findings}
+        return offer.model_copy(update=update)
+
+    def _say(self, message: FromAgent) -> None:
+        if self._send:
+            self._send(message)
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._chores.add(task)
+        task.add_done_callback(self._chores.discard)
+        return task
+
+
+async def _repeat(step: Callable[[], Awaitable[None]], interval: Callable[[], float]) -> None:
+    while True:
+        await asyncio.sleep(interval())
+        try:
+            await step()
+        except Exception:
+            log.exception("The agent's %s failed, and will be tried again", step.__name__)

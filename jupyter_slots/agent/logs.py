@@ -1,0 +1,114 @@
+"""Kernels' output: read by byte offset while they run, and kept for a while after."""
+
+import codecs
+import os
+import re
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from ..core.paths import make_private_dir
+from ..core.sizes import GIB, KIB, format_size
+from .runtimes.folder import KernelFolder
+
+CHUNK = 256 * KIB
+_BLOCK = 4096  # what the supervisor copies at a time
+_MOST_KEPT = GIB
+_TAIL_LINES, _TAIL_BYTES = 20, 4000
+
+
+class LiveLog:
+    """The files that a supervisor writes, each named for the offset at which it begins."""
+
+    def __init__(self, folder: KernelFolder, kernel_id: str, limit: int) -> None:
+        self._folder, self._name, self._limit = folder, f"{kernel_id}.log", limit
+
+    def settings(self) -> tuple[str, int, int, int]:
+        """For the supervisor: the name, where to go on, a file's size, and blocks to a round."""
+        blocks = min(max(self._limit // 16 // _BLOCK, 1), 256)
+        return self._name, max(self._starts(), default=0), self._limit // 2, blocks
+
+    def end(self) -> int:
+        start = max(self._starts(), default=0)
+        with suppress(OSError), self._folder.open(f"{self._name}.{start}") as file:
+            return start + file.seek(0, os.SEEK_END)
+        return start
+
+    def read(self, offset: int, most: int) -> tuple[int, bytes]:
+        """Bytes from the offset on, or from the oldest that are left, and where they begin."""
+        data = b""
+        for start in self._starts():
+            if data and start != offset + len(data):
+                break
+            with suppress(OSError), self._folder.open(f"{self._name}.{start}") as file:
+                file.seek(max(offset - start, 0))
+                if part := file.read(most - len(data)):
+                    offset = offset if data else max(offset, start)
+                    data += part
+        return offset, data
+
+    def last(self, most: int | None = None, since: int = 0) -> tuple[int, bytes]:
+        most = most or self._limit
+        return self.read(max(since, self.end() - most), most)
+
+    def tail(self, since: int) -> str:
+        """The last lines, fit to be quoted in a message."""
+        text = self.last(_TAIL_BYTES, since)[1].decode(errors="replace")
+        text = re.sub(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", text)
+        return "\n".join(text.strip().splitlines()[-_TAIL_LINES:])
+
+    def discard(self) -> None:
+        self._folder.discard(*self._folder.names(f"{self._name}."))
+
+    def _starts(self) -> list[int]:
+        ends = (name.rpartition(".")[2] for name in self._folder.names(f"{self._name}."))
+        return sorted(int(end) for end in ends if re.fullmatch(r"[0-9]{1,15}", end))[-3:]
+
+
+class LogStore:
+    """The output of kernels that have ended. A file's first line is the offset of the rest."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = make_private_dir(folder)
+
+    def keep(self, kernel_id: str, log: LiveLog) -> None:
+        start, data = log.last()
+        if data:
+            partial = self._folder / f".{kernel_id}"
+            partial.write_bytes(b"%d\n%s" % (start, data))
+            partial.replace(self._folder / kernel_id)
+
+    def drop(self, kernel_id: str) -> None:
+        (self._folder / kernel_id).unlink(missing_ok=True)
+
+    def read(self, kernel_id: str, offset: int, live: LiveLog | None) -> tuple[str, int]:
+        """Some text from this offset on, and the offset to ask for next."""
+        offset = min(max(offset, 0), 2**62)
+        start, data = live.read(offset, CHUNK) if live else (offset, b"")
+        final = False
+        if not data:
+            start, data = self._read_kept(kernel_id, offset)
+            final = len(data) < CHUNK
+        # A character that is cut in two waits for the next read.
+        text, used = codecs.utf_8_decode(data, "replace", final)
+        if start > offset:
+            text = f"[{format_size(start - offset)} of output was dropped here]\n{text}"
+        return text, start + used
+
+    def expire(self, lifetime: float) -> None:
+        """Drop the logs that are too old, and the oldest of any that fill the disk."""
+        kept, total = [], 0
+        for entry in os.scandir(self._folder):
+            with suppress(FileNotFoundError):
+                kept.append((entry.stat().st_mtime, entry.stat().st_size, entry.name))
+        for written, size, name in sorted(kept, reverse=True):
+            total += size
+            if total > _MOST_KEPT or written < time.time() - lifetime:
+                self.drop(name)
+
+    def _read_kept(self, kernel_id: str, offset: int) -> tuple[int, bytes]:
+        with suppress(OSError, ValueError), (self._folder / kernel_id).open("rb") as file:
+            start = int(file.readline())
+            file.seek(max(offset - start, 0), os.SEEK_CUR)
+            return max(offset, start), file.read(CHUNK)
+        return offset, b""

@@ -1,0 +1,1 @@
+"""The places where kernels run, behind one contract."""

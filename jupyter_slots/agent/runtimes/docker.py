@@ -1,0 +1,253 @@
+"""Sandboxes that are Docker containers."""
+
+import os
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
+from functools import cached_property
+from typing import Any
+
+from docker import APIClient, DockerClient
+from docker.errors import APIError, NotFound
+from docker.types import LogConfig
+from docker.types import Mount as DockerMount
+
+from ...core.channels import CurveEndpoint, LocalEndpoint
+from ...core.errors import SlotsError, UnavailableError
+from ...core.messages import Exit
+from ...core.plan import KernelPlan
+from ...core.statuses import Cause
+from ..cgroups import Cgroup
+from ..config import AgentConfig
+from ..devices import Grant
+from . import members
+from .base import Pipes, Runtime, Sandbox
+from .engine import connect, explanation, reaching_engine
+from .environments import make_layer
+from .folder import KernelFolder
+from .images import Images
+from .launch import CURVE_PORTS
+from .mounts import FileView
+from .networks import Networks
+
+AGENT_LABEL = "org.jupyter.slots.agent"
+KERNEL_LABEL = "org.jupyter.slots.kernel"
+SHARED = "/run/slots"
+SECRETS = "/run/slots-secrets"
+_OOM_COUNTERS = ["/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"]
+
+
+class DockerRuntime(Runtime):
+    """It touches only containers and networks that carry this agent's identity."""
+
+    name = "docker"
+
+    def __init__(self, config: AgentConfig, agent_id: str) -> None:
+        self.info: Mapping[str, Any] = {}
+        """What `docker info` last said."""
+        self._config, self._agent_id = config, agent_id
+        self._cgroups: dict[str, Cgroup | None] = {}
+
+    @cached_property
+    def _client(self) -> DockerClient:
+        return connect(self._config)
+
+    @property
+    def api(self) -> APIClient:
+        """Until the engine has answered once, this blocks or raises `UnavailableError`."""
+        return self._client.api
+
+    @cached_property
+    def images(self) -> Images:
+        return Images(self.api, self._config.registry_credentials)
+
+    @cached_property
+    def _networks(self) -> Networks:
+        return Networks(self.api, {AGENT_LABEL: self._agent_id}, self._config.kernel_subnets)
+
+    @property
+    def in_vm(self) -> bool:
+        if self._config.engine_in_vm is not None:
+            return bool(self._config.engine_in_vm)
+        return sys.platform != "linux" or "Docker Desktop" in self.info.get("OperatingSystem", "")
+
+    def create(self, plan: KernelPlan, grant: Grant, folder: KernelFolder) -> tuple[Sandbox, Pipes]:
+        folder.make(plan.identity)
+        view = FileView(plan, folder)
+        layered = plan.catalogued and not plan.image
+        layered = layered and make_layer(plan, folder.shared / "layer", f"{SHARED}/layer")
+        for mount in grant.mounts:
+            view.add(mount.source, mount.target, read_only=mount.read_only)
+        view.add(folder.shared, SHARED)
+        with reaching_engine():
+            options = self._options(plan, grant, view)
+            container_id = self._create(plan.image or self.images.host_image(), options)
+            pipes = self._attach(container_id)
+            try:
+                details = self._start(container_id, plan)
+            except BaseException:
+                os.close(pipes.events)
+                raise
+        sandbox = Sandbox(
+            runtime=self.name,
+            kernel_id=plan.kernel_id,
+            pid=details["State"]["Pid"],
+            container_id=container_id,
+            endpoint=_endpoint(details, folder),
+            folder=SHARED,
+            secrets=SECRETS,
+            layered=layered,
+            variables=grant.variables | grant.container_variables,
+            notices=view.notices,
+        )
+        return sandbox, pipes
+
+    def connect(self, sandbox: Sandbox, folder: KernelFolder) -> Pipes | Exit:
+        container_id = sandbox.container_id or ""
+        with reaching_engine():
+            try:
+                if (state := self.api.inspect_container(container_id)["State"])["Running"]:
+                    return self._attach_to_running(container_id)
+            except NotFound:
+                return Exit(cause=Cause.VANISHED, message="Its container was removed.")
+            except APIError as error:  # it is paused, or the engine is still starting
+                raise UnavailableError(explanation(error)) from None
+        # With the cgroup gone, the engine's flag is all that is left to tell by.
+        if state["OOMKilled"] and state["ExitCode"] == 137:
+            return Exit(cause=Cause.OUT_OF_MEMORY, code=137)
+        message = "Its container was stopped from outside, or Docker or the machine restarted."
+        return Exit(cause=Cause.VANISHED, code=state["ExitCode"], message=message)
+
+    def remove(self, kernel_id: str, folder: KernelFolder) -> None:
+        self._remove(self._name(kernel_id))
+        self._cgroups.pop(kernel_id, None)
+
+    def oom_kills(self, sandbox: Sandbox) -> int:
+        if sandbox.kernel_id not in self._cgroups:
+            found = Cgroup.of(sandbox.pid)
+            its_own = found and str(sandbox.container_id) in str(found.folder())
+            self._cgroups[sandbox.kernel_id] = found if its_own else None
+        cgroup = self._cgroups[sandbox.kernel_id]
+        return (cgroup and cgroup.oom_kills()) or 0
+
+    def sweep(self, is_known: Callable[[str], bool]) -> None:
+        """Remove what a killed agent left half made, and networks that nobody uses."""
+        with reaching_engine():
+            ours = {"label": f"{AGENT_LABEL}={self._agent_id}"}
+            for container in self.api.containers(all=True, filters=ours):
+                if not is_known(container["Labels"].get(KERNEL_LABEL, "")):
+                    self._remove(container["Id"])
+            self._networks.remove_unused()
+
+    def _name(self, kernel_id: str) -> str:
+        return f"jupyter-slots-{self._agent_id[:8]}-{kernel_id}"
+
+    def _options(self, plan: KernelPlan, grant: Grant, view: FileView) -> dict[str, Any]:
+        hidden = view.places_of([*plan.hidden, str(self._config.state_path)])
+        defaults = {"pids_limit": self._config.max_processes} | self._network_options(plan)
+        essentials = self._user_options(plan) | {
+            "name": self._name(plan.kernel_id),
+            "entrypoint": ["/bin/sh", f"{SHARED}/supervisor.sh", SHARED, *_OOM_COUNTERS],
+            "working_dir": "/",
+            "init": True,
+            "stdin_open": True,
+            "detach": True,  # else the input would close with the first connection
+            "healthcheck": {"test": ["NONE"]},
+            "log_config": LogConfig(type="none"),
+            "use_config_proxy": False,  # proxies' passwords must stay out of the configuration
+            "cap_drop": ["ALL"],
+            "security_opt": ["no-new-privileges"],
+            "environment": grant.container_variables,
+            "labels": {
+                AGENT_LABEL: self._agent_id,
+                KERNEL_LABEL: plan.kernel_id,
+                "org.jupyter.slots.session": plan.session_id,
+                "org.jupyter.slots.user": plan.user,
+                "org.jupyter.slots.grant": grant.label,
+            },
+            "mounts": [DockerMount(m.target, m.source, "bind", m.read_only) for m in view.mounts],
+            "tmpfs": dict.fromkeys(hidden, "ro,mode=755") | {SECRETS: "size=1m,mode=1777"},
+        }
+        return _merged(defaults, plan.container_options, grant.container_options, essentials)
+
+    def _user_options(self, plan: KernelPlan) -> dict[str, Any]:
+        owner, security = plan.identity, " ".join(self.info.get("SecurityOptions") or ())
+        if "name=rootless" in security:
+            if not plan.personal:
+                raise SlotsError("Rootless Docker cannot run kernels as other users.")
+            return {"user": "0:0"}  # which such an engine maps to its owner
+        options = {"user": f"{owner.uid}:{owner.gid}", "group_add": list(map(str, owner.groups))}
+        return options | ({"userns_mode": "host"} if "name=userns" in security else {})
+
+    def _network_options(self, plan: KernelPlan) -> dict[str, Any]:
+        options: dict[str, Any] = {"extra_hosts": members.member_addresses(plan, self.name)}
+        if not plan.personal:
+            options["hostname"] = members.own_name(plan) if plan.members else None
+            if not {"network", "network_mode"} & plan.container_options.keys():
+                options["network_mode"] = self._networks.of_user(plan.user)
+        elif not self.in_vm or plan.kind == "batch":
+            options["network_mode"] = "host"
+        if self.in_vm and plan.kind == "interactive":
+            options["ports"] = {f"{port}/tcp": ("127.0.0.1", None) for port in CURVE_PORTS.values()}
+        return options
+
+    def _create(self, image: str, options: dict[str, Any]) -> str:
+        try:
+            return str(self._client.containers.create(image, **options).id)
+        except TypeError as error:
+            raise SlotsError(f"The site's container options are wrong: {error}") from None
+        except APIError as error:
+            if error.status_code != 409:
+                raise
+        self._remove(options["name"])  # left by an agent that was killed while making it
+        return str(self._client.containers.create(image, **options).id)
+
+    def _start(self, container_id: str, plan: KernelPlan) -> dict[str, Any]:
+        self.api.start(container_id)
+        details: dict[str, Any] = self.api.inspect_container(container_id)
+        if plan.members and not plan.personal and details["State"]["Running"]:
+            members.join_members(plan, details["State"]["Pid"])
+        return details
+
+    def _attach(self, container_id: str) -> Pipes:
+        streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
+        connection = self.api.attach_socket(container_id, streams)
+        descriptor = os.dup(connection.fileno())
+        connection._response.close()  # type: ignore[union-attr]
+        return Pipes(descriptor, descriptor, framed=True)
+
+    def _attach_to_running(self, container_id: str) -> Pipes:
+        pipes = self._attach(container_id)
+        with ExitStack() as undo:
+            undo.callback(os.close, pipes.events)
+            # The engine also attaches to one that has just stopped, and then says nothing.
+            if not self.api.inspect_container(container_id)["State"]["Running"]:
+                raise UnavailableError("The container is stopping.")
+            undo.pop_all()
+        return pipes
+
+    def _remove(self, container: str) -> None:
+        with reaching_engine(), suppress(NotFound):
+            self.api.remove_container(container, v=True, force=True)
+
+
+def _endpoint(details: Mapping[str, Any], folder: KernelFolder) -> LocalEndpoint:
+    published = details["NetworkSettings"].get("Ports") or {}
+    found = {name: published.get(f"{port}/tcp") for name, port in CURVE_PORTS.items()}
+    ports = {name: int(bindings[0]["HostPort"]) for name, bindings in found.items() if bindings}
+    return CurveEndpoint(ports=ports) if ports else folder.endpoint
+
+
+def _merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """Later options win, but lists and tables of the same name are joined."""
+    options: dict[str, Any] = {}
+    for name, value in (item for layer in layers for item in layer.items()):
+        known = options.get(name)
+        if name in ("environment", "labels") and isinstance(value, list):
+            value = dict(str(item).partition("=")[::2] for item in value)
+        if isinstance(known, list) and isinstance(value, list) and name != "entrypoint":
+            value = known + [item for item in value if item not in known]
+        elif isinstance(known, dict) and isinstance(value, dict) and name != "log_config":
+            value = known | value
+        options[name] = value
+    return options

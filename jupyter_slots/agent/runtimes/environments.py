@@ -1,0 +1,167 @@
+"""Host environments: which of the machine's folders an installed kernel needs.
+
+These functions read the paths in a plan with the agent's rights. Call them only for plans
+that the agent's own user, or an admin, has written.
+"""
+
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from ...core.plan import Identity, KernelPlan
+from .folder import give, write_public
+
+DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+# Variables that name what a kernel's tools will open: programs, libraries, certificates, caches.
+_NAMES_PATHS = re.compile(
+    r"(\w*PATH|\w+_HOME|\w+_CACHE(_?DIR)?|SSL_CERT_(FILE|DIR)|\w+_CA_(BUNDLE|CERTS)|PIP_CERT"
+    r"|PIP_CONFIG_FILE|R_LIBS\w*|TMPDIR|IPYTHONDIR|MPLCONFIGDIR|CONDA_PKGS_DIRS|\w+_ROOT(_PREFIX)?)"
+)
+_MOST_LINKS = 40
+
+
+def is_python(program: str) -> bool:
+    return bool(re.fullmatch(r"(python|pypy)[\d.]*t?", os.path.basename(program)))
+
+
+def find_program(plan: KernelPlan) -> Path | None:
+    program = plan.argv[0]
+    if "/" not in program:
+        path = plan.variables.get("PATH") if plan.personal else None  # else it is the user's
+        program = shutil.which(program, path=path or DEFAULT_PATH) or ""
+    return Path(program) if os.path.isabs(program) else None
+
+
+def environment_folders(plan: KernelPlan) -> Iterator[Path]:
+    """The program's environment, the interpreters behind it, and its editable installs."""
+    program = find_program(plan)
+    for prefix in dict.fromkeys(map(_prefix, _programs_behind(program)) if program else ()):
+        yield prefix
+        if base := _venv_settings(prefix).get("home"):
+            yield _prefix(Path(base, "python"))
+        for packages in _package_folders(prefix):
+            yield from _editable_folders(packages)
+
+
+def named_paths(plan: KernelPlan) -> Iterator[Path]:
+    """What the command line and the variables point at."""
+    words = [plan.resource_dir or "", *(word.rpartition("=")[2] for word in plan.argv[1:])]
+    for name, value in plan.variables.items():
+        if _NAMES_PATHS.fullmatch(name):
+            words += value.split(":")
+    for path in (Path(word) for word in words if word.startswith("/")):
+        yield path
+        if path.name in ("bin", "shims"):  # its programs have their libraries beside it
+            yield path.parent
+
+
+def conda_variables(plan: KernelPlan) -> dict[str, str]:
+    """Those that `conda activate` would set, from packages and from `conda env config vars`."""
+    variables: dict[str, str] = {}
+    if (program := find_program(plan)) and os.path.isdir(_prefix(program) / "conda-meta"):
+        prefix = _prefix(program)
+        for path in sorted(prefix.glob("etc/conda/env_vars.d/*.json")):
+            variables |= _read_json(path)
+        variables |= _read_json(prefix / "conda-meta/state").get("env_vars", {})
+    return {name: str(value) for name, value in variables.items() if value != "***unset***"}
+
+
+def make_layer(plan: KernelPlan, layer: Path, seen_as: str) -> bool:
+    """Lay a writable virtual environment over a read-only one, if that is a Python's."""
+    program = find_program(plan)
+    if not program or not is_python(program.name):
+        return False
+    prefix, interpreter = _prefix(program), Path(os.path.realpath(program))
+    libraries = sorted(_prefix(interpreter).glob("lib/python3*/os.py"))
+    if not libraries:
+        return False
+    version = next((p for p in libraries if p.parent.name == interpreter.name), libraries[-1])
+    packages = layer / "lib" / version.parent.name / "site-packages"
+    packages.mkdir(parents=True)
+    (layer / "bin").mkdir()
+    below = _venv_settings(prefix)
+    system = below.get("include-system-site-packages", "false" if below else "true")
+    settings = f"home = {interpreter.parent}\ninclude-system-site-packages = {system}\n"
+    write_public(layer / "pyvenv.cfg", settings)
+    if below:
+        lines = (f"import site; site.addsitedir({str(p)!r})\n" for p in _package_folders(prefix))
+        write_public(packages / "_read_only.pth", "".join(lines))
+    for name in {"python", "python3", version.parent.name}:
+        (layer / "bin" / name).symlink_to(interpreter)
+    for name in ("pip", "pip3"):
+        script = f'#!/bin/sh\nexec "{seen_as}/bin/python" -m pip "$@"\n'
+        write_public(layer / "bin" / name, script, 0o755)
+    _give_all(layer, plan.identity)
+    return True
+
+
+def _give_all(folder: Path, owner: Identity) -> None:
+    for path in (folder, *folder.rglob("*")):
+        give(path, owner)
+
+
+def _prefix(program: Path) -> Path:
+    return program.parent.parent if program.parent.name in ("bin", "shims") else program.parent
+
+
+def _programs_behind(program: Path) -> Iterator[Path]:
+    """The program, then each that it links to or names as its interpreter."""
+    for _ in range(_MOST_LINKS):
+        yield program
+        try:
+            if program.is_symlink():
+                target = Path(os.path.realpath(program.parent), program.readlink())
+                program = Path(os.path.normpath(target))
+                continue
+            if not program.is_file():
+                return
+            with program.open("rb") as file:
+                interpreter = re.match(rb"#!\s*(/\S+)", file.read(512))
+        except OSError:
+            return
+        if not interpreter:
+            return
+        program = Path(os.fsdecode(interpreter[1]))
+
+
+def _venv_settings(prefix: Path) -> dict[str, str]:
+    return dict(re.findall(r"^(\S+) *= *(.*?)\s*$", _read(prefix / "pyvenv.cfg"), re.MULTILINE))
+
+
+def _package_folders(prefix: Path) -> list[Path]:
+    found = prefix.glob("lib/python3*/site-packages")
+    return sorted(path for path in found if not path.parent.is_symlink())
+
+
+def _editable_folders(packages: Path) -> Iterator[Path]:
+    with suppress(OSError):
+        for name in os.listdir(packages):
+            if name.endswith(".pth"):
+                lines = _read(packages / name).splitlines()
+                yield from (Path(line.rstrip()) for line in lines if line.startswith("/"))
+            elif name.endswith(".dist-info"):
+                origin = _read_json(f"{packages}/{name}/direct_url.json")
+                if origin.get("dir_info", {}).get("editable"):
+                    yield Path(unquote(urlsplit(origin.get("url", "")).path))
+
+
+def _read(path: Path | str) -> str:
+    try:
+        with open(path, "rb") as file:
+            return os.fsdecode(file.read())
+    except OSError:
+        return ""
+
+
+def _read_json(path: Path | str) -> dict[str, Any]:
+    with suppress(ValueError):
+        if (text := _read(path)) and isinstance(found := json.loads(text), dict):
+            return found
+    return {}

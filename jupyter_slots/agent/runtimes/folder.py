@@ -1,0 +1,158 @@
+"""The files of one sandbox."""
+
+import os
+import secrets
+import shutil
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import BinaryIO
+
+from ...core.channels import CHANNELS, IpcEndpoint
+from ...core.plan import Identity
+
+SOCKET_STEM = "channel"
+SCRIPTS = ("supervisor.sh", "launch.sh")
+MAX_SOCKET_PATH = 103  # on macOS; Linux allows 107
+_SHORT = Path("/tmp")
+_MEMORY = Path("/dev/shm")
+
+
+class KernelFolder:
+    """`root` is the agent's. The kernel's owner can write in `shared`, so nothing there is trusted."""
+
+    def __init__(self, state: Path, kernel_id: str) -> None:
+        self._entry = state / "run" / kernel_id
+
+    @staticmethod
+    def existing(state: Path) -> list[str]:
+        return [path.name for path in state.glob("run/" + "[0-9a-f]" * 32)]
+
+    @cached_property
+    def root(self) -> Path:
+        return self._entry.readlink() if self._entry.is_symlink() else self._entry
+
+    @property
+    def shared(self) -> Path:
+        return self.root / "io"
+
+    @property
+    def endpoint(self) -> IpcEndpoint:
+        return IpcEndpoint(path=str(self.shared / SOCKET_STEM))
+
+    @property
+    def is_ours(self) -> bool:
+        """After a reboot has emptied /tmp, anybody could have taken the name."""
+        with suppress(OSError):
+            found = self.root.lstat()
+            return stat.S_ISDIR(found.st_mode) and found.st_uid == os.geteuid()
+        return False
+
+    def make(self, owner: Identity, *, reachable: bool = False) -> None:
+        """With `reachable`, the owner can open it by its path even where the state is private."""
+        self.remove()
+        self._entry.parent.mkdir(mode=0o700, exist_ok=True)
+        if reachable or len(os.fsencode(self.endpoint.path)) + len("-1") > MAX_SOCKET_PATH:
+            self.root = _link_new_name(self._entry, _SHORT)
+        self.root.mkdir()
+        self.root.chmod(0o711)
+        make_owned_folder(self.shared, owner)
+        for name in SCRIPTS:
+            write_public(self.shared / name, Path(__file__).with_name(name).read_text())
+
+    def make_secrets(self, owner: Identity) -> Path:
+        """A folder that no disk holds, if the machine has such a place."""
+        folder = self.root / "secrets"
+        if os.access(_MEMORY, os.W_OK):
+            folder = _link_new_name(folder, _MEMORY)
+        return make_owned_folder(folder, owner)
+
+    def remove(self) -> None:
+        if self.is_ours:
+            if (link := self.root / "secrets").is_symlink():
+                _remove_tree(link.readlink())
+            _remove_tree(self.root)
+        if self._entry.is_symlink():
+            self._entry.unlink()
+        self.root = self._entry
+
+    def names(self, prefix: str) -> list[str]:
+        with suppress(OSError):
+            return [name for name in os.listdir(self.shared) if name.startswith(prefix)]
+        return []
+
+    @contextmanager
+    def open(self, name: str) -> Iterator[BinaryIO]:
+        """A plain file of the shared folder. Raises `OSError` for a link, a pipe or a device."""
+        if not self.is_ours:
+            raise FileNotFoundError(self.root)
+        descriptor = os.open(self.shared / name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        try:
+            found = os.fstat(descriptor)
+            if not stat.S_ISREG(found.st_mode) or found.st_nlink > 1:
+                raise OSError(f"{name} is not a plain file")
+            with open(descriptor, "rb", closefd=False) as file:
+                yield file
+        finally:
+            os.close(descriptor)
+
+    def read(self, name: str) -> str | None:
+        with suppress(OSError), self.open(name) as file:
+            return file.read(8192).decode(errors="replace")
+        return None
+
+    def has_sockets(self) -> bool:
+        return os.path.lexists(f"{self.endpoint.path}-1")
+
+    def remove_sockets(self) -> None:
+        self.discard(*(f"{SOCKET_STEM}-{number + 1}" for number in range(len(CHANNELS))))
+
+    def discard(self, *names: str) -> None:
+        for name in names if self.is_ours else ():
+            with suppress(OSError):
+                os.unlink(self.shared / name)
+
+
+def make_owned_folder(path: Path, owner: Identity) -> Path:
+    path.mkdir(mode=0o700)
+    give(path, owner)
+    return path
+
+
+def give(path: Path, owner: Identity) -> None:
+    if owner.uid != os.geteuid():
+        os.chown(path, owner.uid, owner.gid, follow_symlinks=False)
+
+
+def write_public(path: Path, text: str, mode: int = 0o644) -> Path:
+    with path.open("x") as file:
+        file.write(text)
+        os.fchmod(file.fileno(), mode)
+    return path
+
+
+def write_whole(path: Path, text: str) -> None:
+    """Replace a file at once. It survives a killed process, though not a loss of power."""
+    partial = path.with_name(f".{path.name}")
+    partial.write_text(text)
+    partial.replace(path)
+
+
+def _link_new_name(link: Path, parent: Path) -> Path:
+    """The link comes first, so that a killed agent leaves no folder that it cannot find."""
+    target = parent / f"jupyter-slots-{secrets.token_hex(8)}"
+    link.symlink_to(target)
+    return target
+
+
+def _remove_tree(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    if folder.exists() and os.geteuid() != 0:  # some tools leave folders that may not be changed
+        for parent, names, _ in os.walk(folder):
+            for path in (Path(parent, name) for name in names):
+                with suppress(OSError):
+                    if not path.is_symlink():
+                        path.chmod(0o700)
+        shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,81 @@
+"""Turns a plan into the script of one start, in the words of `launch.sh`."""
+
+import json
+import os
+import re
+import shlex
+
+from ...core.channels import CHANNELS, CurveEndpoint, curve_keys
+from ...core.plan import KernelPlan
+from ..devices.cpu import THREAD_VARIABLES
+from .base import Sandbox
+from .environments import conda_variables, is_python
+from .folder import SOCKET_STEM
+from .members import member_variables
+
+CURVE_PORTS = dict(zip(CHANNELS, range(61001, 61006), strict=True))
+"""Inside the container, above the range from which Linux picks."""
+
+_SHELL_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+# The first makes ipykernel exit when its parent is not the server. The rest belong to a shell.
+_DROPPED = {"JPY_PARENT_PID", "PWD", "OLDPWD", "IFS", "_", "_folder", "_job", "_hooks"}
+
+
+def launch_script(plan: KernelPlan, sandbox: Sandbox, job: str) -> str:
+    """It holds the key and the variables, so it goes to the supervisor and nowhere else."""
+    connection_file = f"{sandbox.secrets}/kernel-{plan.kernel_id}.json"
+    argv, variables = _fill_in(plan, connection_file), _variables(plan, sandbox)
+    steps = [[".", f"{sandbox.folder}/launch.sh"], ["begin", sandbox.folder, job]]
+    # `command` keeps the shell alive where a name is one of its read-only ones.
+    named = [name for name in variables if _SHELL_NAME.fullmatch(name)]
+    steps += [["command", "export", f"{name}={variables.pop(name)}"] for name in named]
+    if plan.kind == "interactive":
+        steps.append(["write_secret", connection_file, _connection_info(plan, sandbox)])
+    steps.append(["enter", plan.cwd] if plan.cwd else ["enter_home"])
+    steps.append(["activate", argv[0]])
+    if sandbox.layered:
+        steps.append(["use_layer"])
+        if plan.catalogued and is_python(argv[0]):
+            argv[0] = f"{sandbox.folder}/layer/bin/python"
+    if plan.bootstrap:
+        steps.append(["bootstrap", f"{sandbox.secrets}/bootstrap.sh", plan.bootstrap])
+    odd = ["/usr/bin/env", "--", *(f"{k}={v}" for k, v in variables.items())] if variables else []
+    steps += [["require", argv[0]], ["become", *odd, *argv]]
+    # In braces, the shell has read it all before any step could take from its input.
+    return "{\n" + "\n".join(map(shlex.join, steps)) + "\n}"
+
+
+def _fill_in(plan: KernelPlan, connection_file: str) -> list[str]:
+    if plan.kind != "interactive":
+        return list(plan.argv)
+    values = {"connection_file": connection_file, "resource_dir": plan.resource_dir}
+    return [re.sub(r"\{(\w+)\}", lambda m: values.get(m[1]) or m[0], word) for word in plan.argv]
+
+
+def _variables(plan: KernelPlan, sandbox: Sandbox) -> dict[str, str]:
+    owner = plan.identity
+    variables = {"HOME": owner.home, "USER": owner.name, "LOGNAME": owner.name} | plan.variables
+    if not plan.image and (plan.personal or plan.catalogued):
+        variables |= conda_variables(plan)
+    for name, granted in sandbox.variables.items():
+        if not (name in THREAD_VARIABLES and _is_fewer(variables.get(name, ""), granted)):
+            variables[name] = granted
+    variables |= member_variables(plan, sandbox.runtime)
+    return {name: value for name, value in variables.items() if name not in _DROPPED}
+
+
+def _is_fewer(asked: str, granted: str) -> bool:
+    return bool(re.fullmatch(r"[1-9]\d{0,5}", asked, re.ASCII)) and int(asked) < int(granted)
+
+
+def _connection_info(plan: KernelPlan, sandbox: Sandbox) -> str:
+    info: dict[str, object] = {"key": plan.key, "signature_scheme": "hmac-sha256"}
+    if isinstance(sandbox.endpoint, CurveEndpoint):
+        public, secret = curve_keys(plan.key)
+        info |= {"transport": "tcp", "ip": "0.0.0.0"}
+        info |= {"curve_publickey": public.decode(), "curve_secretkey": secret.decode()}
+        ports = CURVE_PORTS
+    else:
+        info |= {"transport": "ipc", "ip": os.path.join(sandbox.folder, SOCKET_STEM)}
+        ports = {channel: number for number, channel in enumerate(CHANNELS, 1)}
+    return json.dumps(info | {f"{channel}_port": port for channel, port in ports.items()})

@@ -1,0 +1,88 @@
+# The steps of one start. They run inside the sandbox as the kernel's owner, so a path that a
+# user names is never opened with the agent's rights. The owner's variables share this shell:
+# ours begin with an underscore.
+
+# begin FOLDER JOB
+begin() {
+    _folder=$1 _job=$1/$2
+    echo $$ >"$_job.started"
+    echo >&3
+    exec 3>&-
+    # When memory runs out, the kernel goes before its supervisor.
+    { echo 500 >/proc/self/oom_score_adj; } 2>/dev/null
+}
+
+# fail CODE MESSAGE
+fail() {
+    printf '%s\n' "$2" >"$_job.failed"
+    exit "$1"
+}
+
+# write_secret FILE TEXT
+write_secret() (
+    umask 077
+    printf '%s\n' "$2" >"$1"
+)
+
+enter() {
+    cd -- "$1" 2>/dev/null && return
+    [ -d "$1" ] && fail 1 "You may not enter the working folder $1."
+    fail 1 "The working folder $1 does not exist where this kernel was placed. \
+Move the notebook to a folder that is mounted there, or ask for this one to be added."
+}
+
+enter_home() {
+    cd -- "$HOME" 2>/dev/null || cd / || exit
+}
+
+# Activate the virtual or conda environment that a program belongs to.
+activate() {
+    _program=$(command -v -- "$1") _prefix=
+    case $_program in
+    /*/bin/*) _prefix=${_program%/bin/*} ;;
+    */bin/*) _prefix=$PWD/${_program%/bin/*} ;;
+    *) return ;;
+    esac
+    if [ -f "$_prefix/pyvenv.cfg" ]; then
+        export VIRTUAL_ENV="$_prefix"
+        unset PYTHONHOME
+    elif [ -d "$_prefix/conda-meta" ]; then
+        unset VIRTUAL_ENV
+        export CONDA_PREFIX="$_prefix" CONDA_DEFAULT_ENV="${_prefix##*/}"
+        [ -d "$_prefix/etc/conda/activate.d" ] && _hooks=$_prefix/etc/conda/activate.d
+    else
+        return
+    fi
+    case $PATH in "$_prefix/bin" | "$_prefix/bin":*) ;; *) export PATH="$_prefix/bin:$PATH" ;; esac
+}
+
+# Put the writable environment that the agent laid over a read-only one first.
+use_layer() {
+    export VIRTUAL_ENV="$_folder/layer" PATH="$_folder/layer/bin:$PATH"
+}
+
+# bootstrap FILE SCRIPT
+bootstrap() {
+    [ -e "$_folder/bootstrapped" ] && return
+    write_secret "$1" "$2"
+    /bin/sh "$1" </dev/null || fail $? "The environment's bootstrap script failed."
+    true >"$_folder/bootstrapped"
+}
+
+require() {
+    case $1 in
+    */*) [ -f "$1" ] && [ -x "$1" ] ;;
+    *) command -v -- "$1" >/dev/null ;;
+    esac || fail 127 "The program $1 was not found where this kernel runs, or may not be run. \
+Check the command, and that its environment is installed there."
+}
+
+become() {
+    exec </dev/null
+    [ -n "$_hooks" ] || exec "$@"
+    # Conda's activation scripts are written for bash.
+    # shellcheck disable=SC2016
+    exec "$(command -v bash || echo /bin/sh)" -c \
+        '_run() { for _hook in "$0"/*.sh; do [ -r "$_hook" ] && . "$_hook"; done; }; _run; exec "$@"' \
+        "$_hooks" "$@"
+}

@@ -1,0 +1,127 @@
+"""Sessions of several kernels: what each member is told, and the network that joins them.
+
+In containers at a shared site, each member gets an interface `slots0` that reaches the other
+members and nobody else. It is a Linux VXLAN device with a fixed table of peers. It lives in the
+container's network namespace, so it ends with the container and nothing about it is stored.
+"""
+
+import re
+import socket
+import subprocess
+from collections import Counter
+from ipaddress import IPv4Address
+
+from ...core.errors import SlotsError
+from ...core.plan import KernelPlan, Member
+from .environments import DEFAULT_PATH
+
+INTERFACE = "slots0"
+VXLAN_PORT = 4789
+_FIRST_ADDRESS = IPv4Address("198.18.0.1")  # a range that no real network routes
+_MTU = 1400  # with its envelope, a packet still fits Ethernet and most clouds
+
+
+def member_variables(plan: KernelPlan, runtime: str) -> dict[str, str]:
+    names = [_name(member) for member in plan.members] or ["main1"]
+    rank = _rank(plan) if plan.members else 0
+    role, number = re.findall(r"\D+|\d+", names[rank])
+    roles = Counter(member.role for member in plan.members) or {"main": 1}
+    variables = {
+        "SLOTS_SESSION_ID": plan.session_id,
+        "SLOTS_KERNEL_ID": plan.kernel_id,
+        "SLOTS_CLUSTER_SIZE": str(len(names)),
+        "SLOTS_CLUSTER_REPLICAS": ",".join(f"{name}:{count}" for name, count in roles.items()),
+        "SLOTS_CLUSTER_HOSTS": ",".join(names),
+        "SLOTS_CLUSTER_ROLE": role,
+        "SLOTS_CLUSTER_IDX": number,
+        "SLOTS_CLUSTER_HOST": names[rank],
+    }
+    if not plan.members:
+        return variables
+    addresses = list(member_addresses(plan, runtime).values())
+    meeting = {"MASTER_ADDR": addresses[0], "MASTER_PORT": str(plan.port)}
+    variables |= meeting | {f"PET_{name}": value for name, value in meeting.items()}
+    variables |= {"SLOTS_CLUSTER_ADDRESSES": ",".join(addresses), "NODE_RANK": str(rank)}
+    variables |= {"PET_NNODES": str(len(names)), "PET_NODE_RANK": str(rank)}
+    variables |= {"WORLD_SIZE": str(len(names)), "RANK": str(rank)}
+    if _has_own_network(plan, runtime):
+        variables |= dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), INTERFACE)
+    return variables
+
+
+def member_addresses(plan: KernelPlan, runtime: str) -> dict[str, str]:
+    """Where each member is reached, by its name."""
+    own_network = _has_own_network(plan, runtime)
+    return {
+        _name(member): str(_FIRST_ADDRESS + rank) if own_network else member.address
+        for rank, member in enumerate(plan.members)
+    }
+
+
+def own_name(plan: KernelPlan) -> str:
+    return _name(plan.members[_rank(plan)])
+
+
+def join_members(plan: KernelPlan, pid: int) -> None:
+    """Give the network namespace of this process its interface to the other members."""
+    rank = _rank(plan)
+    inside = ["nsenter", f"--net=/proc/{pid}/ns/net"]
+    table = [
+        f"fdb append {mac} dev {INTERFACE} dst {_resolve(member)} vni {_network_id(plan, peer)}"
+        for peer, member in enumerate(plan.members)
+        if peer != rank
+        for mac in (_mac(peer), "00:00:00:00:00:00")  # the second is for broadcasts
+    ]
+    device = (
+        f"link add {INTERFACE} netns {pid} address {_mac(rank)} mtu {_MTU} "
+        f"type vxlan id {_network_id(plan, rank)} dstport {VXLAN_PORT} nolearning"
+    )
+    address = f"address add {_FIRST_ADDRESS + rank}/23 dev {INTERFACE}"
+    run_tool(["ip", "-batch", "-"], device)
+    run_tool([*inside, "ip", "-batch", "-"], f"{address}\nlink set {INTERFACE} up")
+    run_tool([*inside, "bridge", "-batch", "-"], "\n".join(table))
+
+
+def run_tool(command: list[str], lines: str = "") -> None:
+    variables = {"PATH": DEFAULT_PATH}
+    try:
+        subprocess.run(
+            command, input=f"{lines}\n", env=variables, text=True, capture_output=True, check=True
+        )
+    except (OSError, subprocess.CalledProcessError) as error:
+        reason = getattr(error, "stderr", "").strip() or error
+        raise SlotsError(
+            f"The network between this session's kernels could not be made ({reason}). "
+            "The agent must run as root on the engine's machine, with iproute2 and iptables."
+        ) from None
+
+
+def _has_own_network(plan: KernelPlan, runtime: str) -> bool:
+    return runtime == "docker" and not plan.personal
+
+
+def _name(member: Member) -> str:
+    return f"{member.role}{member.number}"
+
+
+def _rank(plan: KernelPlan) -> int:
+    return [member.kernel_id for member in plan.members].index(plan.kernel_id)
+
+
+def _network_id(plan: KernelPlan, rank: int) -> int:
+    """Unique at the site, since the session's port is, and there are at most 256 members."""
+    return (plan.port or 0) << 8 | rank
+
+
+def _mac(rank: int) -> str:
+    return f"02:73:6c:00:00:{rank:02x}"
+
+
+def _resolve(member: Member) -> str:
+    try:
+        return socket.gethostbyname(member.address)
+    except OSError:
+        raise SlotsError(
+            f"The agent {member.agent} has no IPv4 address at {member.address}. "
+            "Set its AgentConfig.address."
+        ) from None

@@ -1,0 +1,40 @@
+"""What the kernels of one agent share."""
+
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+
+from ..core.messages import KernelReport
+from .access import Access
+from .config import AgentConfig
+from .logs import LogStore
+from .machine import Machine
+from .records import Records
+from .runtimes.choice import Runtimes
+from .runtimes.folder import KernelFolder
+
+
+class Services:
+    """Making it blocks: it locks the state folder, and finds the engine and the devices."""
+
+    def __init__(
+        self, config: AgentConfig, report: Callable[[KernelReport], None], *, personal: bool
+    ) -> None:
+        self.config, self.report = config, report
+        self.records = Records(config.state_path)
+        self.logs = LogStore(config.state_path / "logs")
+        self.address = config.address or ("127.0.0.1" if personal else _outward_address())
+        self.access = Access(config, self.address)
+        self.machine = Machine(parent=config, personal=personal, state_dir=config.state_path)
+        self.runtimes = Runtimes(config, self.records.agent_id, personal=personal)
+        self.runtimes.discover(self.machine)
+
+    def folder(self, kernel_id: str) -> KernelFolder:
+        return KernelFolder(self.config.state_path, kernel_id)
+
+
+def _outward_address() -> str:
+    with suppress(OSError), socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+        probe.connect(("192.0.2.1", 9))  # this only looks up the route; nothing is sent
+        return str(probe.getsockname()[0])
+    return socket.gethostname()
