@@ -2,10 +2,10 @@
 
 import contextlib
 import hmac
-import os
 import re
 import secrets
 import shutil
+import socket as unix
 import tempfile
 from collections.abc import Callable
 from functools import partial
@@ -23,7 +23,6 @@ from . import wire
 from .loop import Loop
 from .wire import Json, Message
 
-_LONGEST_FOLDER = 90  # bytes: a Unix socket's whole path holds 103 on macOS
 _BACKLOG = 100_000  # messages kept for a client that has stopped reading
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -84,6 +83,10 @@ class Front:
     def send(self, channel: str, frames: wire.Frames) -> None:
         wire.send(self._sockets[channel], frames)
 
+    def speak_as(self, message: Message) -> None:
+        """JupyterLab takes a change of sender for a restart, and drops messages half handled."""
+        self._session.session = str(message.header.get("session", ""))
+
     def compose(self, kind: str, content: Json, parent: Json | None = None) -> list[bytes]:
         message = self._session.msg(kind, content)
         message["parent_header"] = parent or {}
@@ -140,8 +143,16 @@ class Front:
 
 
 def _make_socket_folder() -> Path:
-    runtime_dir = Path(jupyter_runtime_dir()).absolute()
-    if len(os.fsencode(runtime_dir / "slots-12345678")) <= _LONGEST_FOLDER:
-        with contextlib.suppress(OSError):
-            return Path(tempfile.mkdtemp(prefix="slots-", dir=make_private_dir(runtime_dir)))
-    return Path(tempfile.mkdtemp(prefix="slots-", dir="/tmp"))
+    """Jupyter's runtime folder may be too deep for a socket, or on a file system without them."""
+    folder = None
+    try:
+        runtime_dir = make_private_dir(Path(jupyter_runtime_dir()).absolute())
+        folder = Path(tempfile.mkdtemp(prefix="slots-", dir=runtime_dir))
+        with unix.socket(unix.AF_UNIX) as trial:
+            trial.bind(str(folder / "kernel-1"))
+        (folder / "kernel-1").unlink()
+        return folder
+    except OSError:
+        if folder:
+            shutil.rmtree(folder, ignore_errors=True)
+        return Path(tempfile.mkdtemp(prefix="slots-", dir="/tmp"))

@@ -42,7 +42,7 @@ class Narrator:
         self._printed = ("", 0.0)
 
     def waiting(self, text: str) -> None:
-        self._show(text, stalled=True)
+        self._show("\n".join([*self._standin.notes, text]), stalled=True)
         self._waiting = True
         if not self._in_server:
             self._print_wait(text)

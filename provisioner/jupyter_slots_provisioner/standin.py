@@ -51,6 +51,11 @@ class StandIn:
     def busy(self) -> bool:
         return bool(self._running)
 
+    @property
+    def notes(self) -> list[str]:
+        """What the next cell will be told of this kernel."""
+        return [text for text, once_per_server in self._notes.items() if not once_per_server]
+
     def attach(self, endpoint: Endpoint) -> None:
         self.detach()
         self._upstream = connect(self._loop, endpoint, self._front.key, self, self._front.context)
@@ -140,6 +145,7 @@ class StandIn:
             return
         if message.channel == "shell":
             self._heard.add("reply")
+            self._front.speak_as(message)
             self._info.remember(message.content)
             self._loop.call_later(_PROBE_AGAIN, self._probe)
         elif message.content.get("execution_state") == "idle":
