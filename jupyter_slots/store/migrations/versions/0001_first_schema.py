@@ -9,6 +9,23 @@ down_revision = None
 
 def upgrade() -> None:
     op.create_table(
+        "accounts",
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("number", sa.Integer(), nullable=True),
+        sa.PrimaryKeyConstraint("kind", "name", name=op.f("pk_accounts")),
+        sa.UniqueConstraint("number", name=op.f("uq_accounts_number")),
+    )
+    op.create_table(
+        "agent_identities",
+        sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("scaling_group", sa.Text(), nullable=True),
+        sa.Column("revoked", sa.Boolean(), nullable=False),
+        sa.PrimaryKeyConstraint("digest", name=op.f("pk_agent_identities")),
+    )
+    op.create_index(op.f("ix_agent_identities_name"), "agent_identities", ["name"], unique=False)
+    op.create_table(
         "agents",
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("scaling_group", sa.Text(), nullable=False),
@@ -20,6 +37,19 @@ def upgrade() -> None:
         sa.Column("lost", sa.Boolean(), nullable=False),
         sa.PrimaryKeyConstraint("name", name=op.f("pk_agents")),
     )
+    op.create_table(
+        "audit",
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("time", sa.Double(), nullable=False),
+        sa.Column("user", sa.Text(), nullable=False),
+        sa.Column("access_key", sa.Text(), nullable=False),
+        sa.Column("action", sa.Text(), nullable=False),
+        sa.Column("subject", sa.Text(), nullable=False),
+        sa.Column("detail", sa.Text(), nullable=True),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_audit")),
+    )
+    op.create_index(op.f("ix_audit_subject_id"), "audit", ["subject", "id"], unique=False)
+    op.create_index(op.f("ix_audit_user_id"), "audit", ["user", "id"], unique=False)
     op.create_table(
         "events",
         sa.Column(
@@ -39,15 +69,34 @@ def upgrade() -> None:
     op.create_index(op.f("ix_events_session_id_id"), "events", ["session_id", "id"], unique=False)
     op.create_index(op.f("ix_events_user_id"), "events", ["user", "id"], unique=False)
     op.create_table(
+        "join_tokens",
+        sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("expires_at", sa.Double(), nullable=False),
+        sa.Column("uses_left", sa.Integer(), nullable=False),
+        sa.Column("scaling_group", sa.Text(), nullable=True),
+        sa.PrimaryKeyConstraint("digest", name=op.f("pk_join_tokens")),
+    )
+    op.create_table(
         "keypairs",
         sa.Column("access_key", sa.Text(), nullable=False),
         sa.Column("user", sa.Text(), nullable=False),
+        sa.Column("description", sa.Text(), nullable=False),
         sa.Column("sealed", sa.LargeBinary(), nullable=False),
         sa.Column("active", sa.Boolean(), nullable=False),
+        sa.Column("own", sa.Boolean(), nullable=False),
+        sa.Column("scaling_groups", sa.Text(), nullable=False),
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("access_key", name=op.f("pk_keypairs")),
     )
     op.create_index(op.f("ix_keypairs_user"), "keypairs", ["user"], unique=False)
+    op.create_table(
+        "nonces",
+        sa.Column("access_key", sa.Text(), nullable=False),
+        sa.Column("nonce", sa.Text(), nullable=False),
+        sa.Column("signed_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("access_key", "nonce", name=op.f("pk_nonces")),
+    )
+    op.create_index(op.f("ix_nonces_signed_at"), "nonces", ["signed_at"], unique=False)
     op.create_table(
         "sessions",
         sa.Column(
@@ -94,6 +143,13 @@ def upgrade() -> None:
     )
     op.create_index(op.f("ix_sessions_user_number"), "sessions", ["user", "number"], unique=False)
     op.create_index(op.f("ix_sessions_user_stage"), "sessions", ["user", "stage"], unique=False)
+    op.create_table(
+        "site_entries",
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("value", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("kind", "name", name=op.f("pk_site_entries")),
+    )
     op.create_table(
         "kernels",
         sa.Column("id", sa.Text(), nullable=False),
