@@ -24,6 +24,7 @@ from ..core.statuses import AgentStatus
 from ..scheduler import Node
 from ..store.agents import AgentRow
 from ..store.sessions import KernelRow
+from . import joining
 from .events import AGENT_EVENT
 
 if TYPE_CHECKING:
@@ -137,6 +138,7 @@ class Agents:
         for kernel in list(agent.kernels.values()):
             self._manager.sessions.write_off(kernel, f"An admin removed its machine, {name}.")
         self._drop_link(agent)
+        joining.revoke(self._manager, name)
         del self.by_name[name]
         self._manager.db.delete(agent.row)
         self._manager.db.flush()  # It may join again before the commit.

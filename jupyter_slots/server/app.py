@@ -15,11 +15,13 @@ from traitlets.config import Config
 
 from ..core.discovery import RunningManager, announce, find_manager, withdraw
 from ..core.errors import ConflictError, UnavailableError
+from ..core.joining import SOCKET_PATH
 from ..core.paths import make_private_dir
 from ..core.processes import this_process
 from ..core.signing import API_PREFIX, MAX_BODY
 from ..manager.config import ManagerConfig
 from ..manager.service import Service
+from .agent_socket import AgentSocket
 from .handler import APIHandler, Traffic, UnknownHandler
 from .listening import Listener, ServeConfig, listen
 from .metrics import MetricsHandler, metrics_token
@@ -81,10 +83,12 @@ async def serve(config: Config, *, personal: bool) -> None:
 
 
 def application(service: Service, listener: Listener, traffic: Traffic) -> web.Application:
+    service.config.url = listener.url
     token = metrics_token(Path(service.config.state_dir))
     return web.Application(
         [
             (f"{API_PREFIX}/.*", APIHandler, {"service": service, "traffic": traffic}),
+            (SOCKET_PATH, AgentSocket, {"service": service}),
             ("/metrics", MetricsHandler, {"service": service, "token": token}),
         ],
         default_handler_class=UnknownHandler,
