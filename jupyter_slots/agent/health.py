@@ -1,12 +1,14 @@
 """Health checks of the Docker engine and of the disks that the agent writes to."""
 
 import os
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from ..core.machine import Finding
 from ..core.sizes import format_size
+from .config import AgentConfig
 from .devices import Host
 from .devices.scratch import free_space
 
@@ -26,25 +28,32 @@ _LIMITS = {
 
 
 def check_engine(
-    engine: "APIClient | None", personal: bool
+    engine: "APIClient | None", why_none: str, config: AgentConfig, personal: bool
 ) -> tuple[Mapping[str, Any] | None, list[Finding]]:
     """What `docker info` says, if it answers, and what follows from it."""
-    # A personal site carries on in the process runtime.
-    level: Level = "warning" if personal else "error"
+    goes_on = (personal or config.allow_process_runtime) and config.runtime != "docker"
+    level: Level = "warning" if goes_on else "error"
     if engine is None:
-        text = "No engine is in use, so no kernel runs in a container and images cannot run."
-        fix = "Install and start Docker, or point DOCKER_HOST at it."
-        return None, [Finding(subject="Docker", level=level, text=text, fix=fix)]
+        text = "No engine is in use, so no kernel runs in a container, and images cannot run."
+        if config.runtime == "process":
+            why_none = 'To use Docker, set AgentConfig.runtime to "auto".'
+        return None, [Finding(subject="Docker", level=level, text=text, fix=why_none)]
     try:
         info = engine.info()
-    except OSError as error:  # the errors of requests, and the engine's refusals
-        text = f"The engine does not answer ({type(error).__name__})."
+    except OSError:  # the errors of requests, and the engine's refusals
+        text = "The engine does not answer."
         fix = "Start it again (`systemctl start docker`), and read its log."
         return None, [Finding(subject="Docker", level=level, text=text, fix=fix)]
-    return info, _judge_engine(info, personal)
+    return info, _judge_engine(info, config, personal)
 
 
-def _judge_engine(info: Mapping[str, Any], personal: bool) -> list[Finding]:
+def is_in_vm(info: Mapping[str, Any] | None, config: AgentConfig) -> bool:
+    if config.engine_in_vm is not None:
+        return bool(config.engine_in_vm)
+    return sys.platform != "linux" or "Docker Desktop" in (info or {}).get("OperatingSystem", "")
+
+
+def _judge_engine(info: Mapping[str, Any], config: AgentConfig, personal: bool) -> list[Finding]:
     enforced = [limit for key, limit in _LIMITS.items() if info.get(key, True)]
     text = f"Engine {info.get('ServerVersion')}, cgroup v{info.get('CgroupVersion', 1)}."
     if enforced:
@@ -60,14 +69,14 @@ def _judge_engine(info: Mapping[str, Any], personal: bool) -> list[Finding]:
                 "`Delegate=cpu cpuset io memory pids` in user@.service.",
             )
         )
-    if "Docker Desktop" in info.get("OperatingSystem", ""):
+    if is_in_vm(info, config):
         findings.append(
             Finding(
                 subject="Docker",
                 level="warning",
-                text=f"Images run in Docker Desktop's virtual machine, and share its "
+                text=f"Images run in the engine's virtual machine, and share its "
                 f"{format_size(info.get('MemTotal', 0))} of memory, whatever they were granted.",
-                fix="Give it more in Docker Desktop's settings, or lower MemoryPlugin.capacity.",
+                fix="Give that machine more memory, or lower MemoryPlugin.capacity.",
             )
         )
     return findings

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 from threading import RLock
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from traitlets import Float, default
 from traitlets.config import LoggingConfigurable
@@ -17,6 +17,7 @@ from ..core.sizes import GIB
 from ..core.slots import ZERO, Slots
 from . import health
 from .cgroups import Cgroup
+from .config import AgentConfig
 from .devices import Grant, Host, Kernels, Reading
 from .devices.loader import Plugins
 from .devices.outside import OutsideShares
@@ -58,9 +59,10 @@ class Machine(LoggingConfigurable):
         return 0.15 if self.host.personal else 0.02
 
     def __init__(
-        self, *, personal: bool, state_dir: Path, root: Path = Path("/"), **kwargs: Any
+        self, *, parent: AgentConfig, personal: bool, state_dir: Path, root: Path = Path("/")
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__(parent=parent)
+        self._agent = parent
         self._proc = root / "proc"
         self.host = Host(personal, state_dir, cgroup=Cgroup.of(proc=self._proc), root=root)
         self._plugins = Plugins(self.host, self)
@@ -73,13 +75,14 @@ class Machine(LoggingConfigurable):
         self._watchdog = Watchdog(self.grace)
         self._granting, self._discovering, self._measuring = RLock(), RLock(), RLock()
 
-    def discover(self, engine: "APIClient | None") -> Offer:
+    def discover(self, engine: "APIClient | None", why_none: str = "") -> Offer:
         """Find the devices and check their health: at the start, and every so often after."""
         with self._discovering:
-            info, findings = health.check_engine(engine, self.host.personal)
+            info, findings = health.check_engine(engine, why_none, self._agent, self.host.personal)
             self._engine = engine
             if info or not engine:  # devices do not come and go with a restart of the engine
                 self.host.engine = info
+                self.host.engine_in_vm = health.is_in_vm(info, self._agent)
             self._health = findings + health.check_disks(self.host, self.least_free_disk or 0)
             self._plugins.discover()
         self._read_plugins()

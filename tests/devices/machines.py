@@ -4,6 +4,7 @@ import os
 
 from traitlets.config import Config
 
+from jupyter_slots.agent.config import AgentConfig
 from jupyter_slots.agent.machine import Machine
 from jupyter_slots.core.fields import new_id
 from jupyter_slots.core.plan import Identity, KernelPlan
@@ -17,12 +18,12 @@ class Engine:
         self.info = lambda: {"ServerVersion": "27.1.1", "CgroupVersion": "2"} | info
 
 
-def discovered(folder, engine=None, personal=True, root=None, **traits):
+def discovered(folder, engine=None, personal=True, **traits):
     """A machine with the real /proc, and a /sys and /dev of the test's own under `folder`."""
-    root = root or folder
-    if not os.path.lexists(root / "proc"):
-        (root / "proc").symlink_to("/proc")
-    machine = Machine(personal=personal, state_dir=folder, root=root, config=Config(traits))
+    if not os.path.lexists(folder / "proc"):
+        (folder / "proc").symlink_to("/proc")
+    agent = AgentConfig(config=Config(traits))
+    machine = Machine(parent=agent, personal=personal, state_dir=folder, root=folder)
     machine.discover(engine)
     return machine
 

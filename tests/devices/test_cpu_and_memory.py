@@ -124,6 +124,12 @@ def test_limits_that_the_engine_lacks_are_not_asked_of_it(tmp_path):
     assert "cannot limit CPU time, cores" in said(machine, "warning")
 
 
+def test_an_engine_in_a_virtual_machine_is_not_given_our_core_ids(tmp_path):
+    machine = discovered(tmp_path, Engine(OperatingSystem="Docker Desktop", MemTotal=8 * GIB))
+    assert "cpuset_cpus" not in machine.grant(plan()).container_options
+    assert "share its 8 GiB of memory" in said(machine, "warning")
+
+
 def test_nothing_is_granted_twice_to_threads_that_race(tmp_path):
     machine = discovered(tmp_path, MemoryPlugin={"capacity": "1G"})
     with ThreadPoolExecutor(8) as pool:

@@ -87,7 +87,7 @@ class CpuPlugin(DevicePlugin):
             quota = max(LEAST_QUOTA, int(amount * PERIOD))
             grant.add_options(cpu_period=PERIOD, cpu_quota=quota)
         # An engine in a virtual machine has other cores than ours.
-        if engine.get("CPUSet", True) and "Docker Desktop" not in engine.get("OperatingSystem", ""):
+        if engine.get("CPUSet", True) and not self.host.engine_in_vm:
             grant.add_options(cpuset_cpus=",".join(map(str, grant.cores)))
         if amount > count:
             text = (

@@ -25,6 +25,7 @@ class Host:
     state_dir: Path
     engine: Mapping[str, Any] | None = None
     """What `docker info` last said, or None without Docker."""
+    engine_in_vm: bool = False
     cgroup: Cgroup | None = None
     """The agent's own."""
     down_cores: frozenset[int] = frozenset()
