@@ -102,7 +102,8 @@ class Service:
 
     async def read_log(self, link: Link, request: ReadLog) -> LogChunk:
         key = (link, request.request_id)
-        read = self._log_reads[key] = self._loop.create_future()
+        read: asyncio.Future[LogChunk] = self._loop.create_future()
+        self._log_reads[key] = read
         try:
             link.send(request)
             return await asyncio.wait_for(asyncio.shield(read), _LOG_TIMEOUT)

@@ -328,8 +328,8 @@ class Sessions:
             .join(KernelRow.session)
             .where(KernelRow.released_at > manager.clock.now - _FAIR_SHARE_MEMORY)
         )
-        for use in manager.db.execute(query.execution_options(yield_per=1000)):
-            manager.scheduler.record_use(*use)
+        for user, group, slots, start, end in manager.db.execute(query).yield_per(1000):
+            manager.scheduler.record_use(user, group, slots, start, end or start)
 
 
 def phase_of(kernel: KernelRow) -> Phase:
