@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any, Self, TypeVar
-from urllib.parse import quote, urlencode
+from urllib.parse import urlencode
 
 from pydantic import BaseModel, TypeAdapter
 
@@ -15,11 +15,12 @@ from ..core.requests import AgentChange, SessionRequest
 from ..core.signing import API_PREFIX
 from ..core.views import Agent, Event, Log, Me, Page, Preset, Session
 from .connection import Connection
+from .site import SiteMethods, segment
 
 T = TypeVar("T")
 
 
-class Client:
+class Client(SiteMethods):
     """A thread-safe client of one manager.
 
     Arguments that are left out come from `JUPYTER_SLOTS_URL`, `JUPYTER_SLOTS_ACCESS_KEY` and
@@ -136,11 +137,6 @@ class Client:
             yield from page.items
             if (cursor := page.next) is None:
                 return
-
-
-def segment(text: str) -> str:
-    """Any name as one segment of a path. Dots are escaped too, so that `..` stays a name."""
-    return quote(text, safe="").replace(".", "%2E")
 
 
 @cache

@@ -1,6 +1,7 @@
-"""The presets that a site has until it names its own."""
+"""A site's presets, which are the built-in ones until it names its own."""
 
-from .slots import Slots, parse_amounts
+from .site import Site
+from .slots import CPU, GPU_SLOTS, MEM, Slots, parse_amounts
 from .views import Preset
 
 DEFAULT_PRESET = "small"
@@ -15,3 +16,14 @@ BUILT_IN_PRESETS = [
     for with_gpu in (False, True)
     for name, (cpu, mem, gpu) in _SIZES.items()
 ]
+
+
+def presets_of(site: Site) -> dict[str, Preset]:
+    """By name, smallest first, and those with a GPU after the rest."""
+    own = [Preset(name=name, **dict(size)) for name, size in site.presets.items()]
+    return {preset.name: preset for preset in sorted(own or BUILT_IN_PRESETS, key=_rank)}
+
+
+def _rank(preset: Preset) -> tuple[object, ...]:
+    slots = preset.slots
+    return sum(slots[name] for name in GPU_SLOTS), slots[MEM], slots[CPU], preset.name

@@ -50,7 +50,7 @@ def admit(manager: "Manager", caller: Caller, request: SessionRequest) -> Sessio
         reason="Queued.",
         requeue=False,
         attempt=0,
-        notices=[],
+        notices=admitted.notices,
         created_at=manager.clock.now,
         all_kernels=[],
     )

@@ -2,7 +2,7 @@
 
 from sqlalchemy.orm import Mapped, mapped_column
 
-from .base import Base
+from .base import Base, Document
 
 
 class KeypairRow(Base):
@@ -10,6 +10,18 @@ class KeypairRow(Base):
 
     access_key: Mapped[str] = mapped_column(primary_key=True)
     user: Mapped[str] = mapped_column(index=True)
+    description: Mapped[str]
     sealed: Mapped[bytes]
     active: Mapped[bool]
+    own: Mapped[bool]
+    """The manager made it for the account that runs it."""
+    scaling_groups: Mapped[list[str]] = mapped_column(Document(list[str]))
     created_at: Mapped[float]
+
+
+class NonceRow(Base):
+    __tablename__ = "nonces"
+
+    access_key: Mapped[str] = mapped_column(primary_key=True)
+    nonce: Mapped[str] = mapped_column(primary_key=True)
+    signed_at: Mapped[float] = mapped_column(index=True)

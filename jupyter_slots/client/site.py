@@ -1,0 +1,110 @@
+"""One typed method for each thing that the API does with the site, keypairs and quotas."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+from pydantic import BaseModel
+
+from ..core.fields import Input
+from ..core.site import KINDS, Settings, Site
+from ..core.site_views import (
+    Applied,
+    AuditEntry,
+    Entry,
+    Keypair,
+    KeypairRequest,
+    NewKeypair,
+    PresetCheck,
+    UserChange,
+)
+from ..core.views import Page
+
+T = TypeVar("T")
+E = TypeVar("E", bound=Input)
+
+_PATHS = {model: f"/site/{kind}" for kind, model in KINDS.items()}
+
+
+def segment(text: str) -> str:
+    """Any name as one segment of a path. Dots are escaped too, so that `..` stays a name."""
+    return quote(text, safe="").replace(".", "%2E")
+
+
+class SiteMethods(ABC):
+    """A part of `Client`."""
+
+    @abstractmethod
+    def call(
+        self,
+        method: str,
+        path: str,
+        returns: type[T],
+        body: BaseModel | Mapping[str, Any] | None = None,
+        **query: object,
+    ) -> T: ...
+
+    @abstractmethod
+    def pages(self, path: str, returns: type[Page[T]], **filters: object) -> Iterator[T]: ...
+
+    def check_presets(
+        self, slots: Mapping[str, object] | None = None, **choices: str | None
+    ) -> PresetCheck:
+        """`slots` is a custom size. Choices: `group`, `scaling_group`, `environment`, `replacing`."""
+        size = ",".join(f"{name}={amount}" for name, amount in (slots or {}).items())
+        return self.call("GET", "/presets/check", PresetCheck, None, slots=size or None, **choices)
+
+    def site(self) -> Site:
+        return self.call("GET", "/site", Site)
+
+    def apply(self, site: Site | Mapping[str, Any], *, dry_run: bool = False) -> Applied:
+        """Make the site match. What it lacks is removed."""
+        return self.call("PUT", "/site", Applied, site, dry_run=dry_run or None)
+
+    def entries(self, kind: type[E], **filters: object) -> dict[str, E]:
+        """Those of one kind by name, such as `entries(User)`. Filter: `prefix`."""
+        found = self.pages(_PATHS[kind], Page[Entry[Any]], **filters)
+        return {entry.name: kind.model_validate(entry.value) for entry in found}
+
+    def put(self, name: str, entry: Input) -> Applied:
+        """Add or replace one entry, such as `put("student01", User(groups=["class"]))`."""
+        return self.call("PUT", f"{_PATHS[type(entry)]}/{segment(name)}", Applied, entry)
+
+    def put_settings(self, settings: Settings) -> Applied:
+        return self.call("PUT", "/site/settings", Applied, settings)
+
+    def remove(self, kind: type[Input], name: str) -> Applied:
+        return self.call("DELETE", f"{_PATHS[kind]}/{segment(name)}", Applied)
+
+    def change_user(
+        self, name: str, *, active: bool | None = None, groups: list[str] | None = None
+    ) -> Applied:
+        change = UserChange(active=active, groups=groups)
+        return self.call("PATCH", f"/site/users/{segment(name)}", Applied, change)
+
+    def audit(self, **filters: object) -> Iterator[AuditEntry]:
+        """Newest first. Filters: `user`, `action`, `subject`."""
+        return self.pages("/audit", Page[AuditEntry], **filters)
+
+    def keypairs(self, **filters: object) -> Iterator[Keypair]:
+        """Filters: `user`, `active`."""
+        return self.pages("/keypairs", Page[Keypair], **filters)
+
+    def create_keypair(
+        self,
+        user: str | None = None,
+        *,
+        description: str = "",
+        scaling_groups: list[str] | None = None,
+    ) -> NewKeypair:
+        request = KeypairRequest(
+            user=user, description=description, scaling_groups=scaling_groups or []
+        )
+        return self.call("POST", "/keypairs", NewKeypair, request)
+
+    def rotate_keypair(self, access_key: str) -> NewKeypair:
+        return self.call("POST", f"/keypairs/{segment(access_key)}/rotate", NewKeypair)
+
+    def deactivate_keypair(self, access_key: str) -> Keypair:
+        return self.call("DELETE", f"/keypairs/{segment(access_key)}", Keypair)

@@ -1,0 +1,183 @@
+"""The one way in which a site changes: check it all, say what follows, then do it all."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import TYPE_CHECKING
+
+from ...core.errors import ConflictError, InvalidError
+from ...core.fields import Input
+from ...core.site import Site, noun_of
+from ...core.site_checks import Problem, find_problems, no_such, references
+from ...core.site_views import Applied, Change
+from ...core.statuses import Cause, Status
+from ...scheduler import order_names, placement_names
+from ...store.sessions import SessionRow
+from ..callers import Caller
+from .directory import Directory
+from .folders import mounts_of
+from .storage import differences, save_site
+
+if TYPE_CHECKING:
+    from ..manager import Manager
+
+_MOST_PROBLEMS = 10
+_IDENTITY = ("domain", "uid", "gid", "gids", "home")
+
+
+def apply_site(manager: "Manager", caller: Caller, site: Site, *, dry_run: bool) -> Applied:
+    """Make the site match a whole description, keeping what other services have made."""
+    old = manager.tenancy.directory.site
+    kept = {
+        kind: {n: e for n, e in getattr(old, kind).items() if e.managed_by} | getattr(site, kind)
+        for kind in ("users", "groups")
+    }
+    return change_site(manager, caller, site.model_copy(update=kept), dry_run=dry_run)
+
+
+def with_entry(site: Site, kind: str, name: str, entry: Input | None) -> Site:
+    """The site with one entry put in, or taken out."""
+    entries = {**getattr(site, kind), name: entry}
+    if entry is None:
+        del entries[name]
+    return Site.model_validate({**dict(site), kind: entries})
+
+
+def change_site(manager: "Manager", caller: Caller, site: Site, *, dry_run: bool) -> Applied:
+    tenancy = manager.tenancy
+    changes = list(differences(tenancy.directory.site, site))
+    problems = chain(find_problems(site), _local_problems(manager, site))
+    if found := list(islice(problems, _MOST_PROBLEMS)):
+        raise InvalidError("\n".join(map(str, found)))
+    new = tenancy.directory_of(site)
+    if obstacles := list(islice(_obstacles(manager, caller, new, changes), _MOST_PROBLEMS)):
+        raise ConflictError("\n".join(obstacles))
+    ended = [
+        (session, reason)
+        for session in (manager.sessions.live.values() if changes else ())
+        if (reason := _loss(manager, new, session))
+    ]
+    gone = sorted(tenancy.directory.users.keys() - new.users.keys())
+    applied = Applied(changes=changes, effects=list(_effects(manager, ended, gone)))
+    if dry_run or not changes:
+        return applied
+
+    manager.scheduler.configure(new.rules)  # First, as it alone can still refuse.
+    images = tenancy.images_to_pull("")
+    tenancy.directory = new
+    save_site(manager.db, site, changes)
+    for change in changes:
+        detail = change.model_dump(include={"before", "after"})
+        tenancy.audit(caller, f"{change.action} {_noun(change)}", change.name, detail)
+    for user in gone:
+        tenancy.keypairs.delete_all_of(user)
+    for session, reason in ended:
+        manager.sessions.end(session, Cause.STOPPED, reason)
+    if tenancy.images_to_pull("") != images:
+        for agent in manager.agents.by_name.values():
+            manager.agents.welcome(agent)
+    return applied
+
+
+def refuse_if_mentioned(site: Site, kind: str, name: str) -> None:
+    for (by_kind, by_name, _), other_kind, other in references(site):
+        if (other_kind, other) == (kind, name):
+            raise ConflictError(
+                f"The {noun_of(kind)} {name!r} cannot be removed: the {noun_of(by_kind)} "
+                f"{by_name!r} names it. Change that first."
+            )
+
+
+def _noun(change: Change) -> str:
+    return noun_of(change.kind) if change.name else change.kind
+
+
+def _local_problems(manager: "Manager", site: Site) -> Iterator[Problem]:
+    """Those that only this manager can see."""
+    for name, group in site.scaling_groups.items():
+        for key, known in (("order", order_names()), ("placement", placement_names())):
+            if (chosen := getattr(group, key)) not in known:
+                yield Problem(("scaling_groups", name, key), no_such(key, chosen, known))
+    handed_out = manager.tenancy.accounts.handed_out
+    for name, user in site.users.items():
+        holder = handed_out.get(user.uid or 0, ("user", name))
+        if holder != ("user", name) and holder[1] in getattr(site, f"{holder[0]}s"):
+            text = f"{user.uid} was handed to the {holder[0]} {holder[1]!r}. Choose another."
+            yield Problem(("users", name, "uid"), text)
+
+
+def _obstacles(
+    manager: "Manager", caller: Caller, new: Directory, changes: list[Change]
+) -> Iterator[str]:
+    user = new.users.get(caller.user)
+    if user is None or not user.active or (caller.role == "admin" and user.role != "admin"):
+        yield f"This would lock you out. Keep {caller.user!r} as an active {caller.role}."
+    removed = [
+        (change.kind, change.name)
+        for change in changes
+        if change.action == "remove" and change.name not in getattr(new, change.kind, ())
+    ]
+    if not removed:
+        return
+    sessions = Counter(chain.from_iterable(map(_uses, manager.sessions.live.values())))
+    agents = {agent.row.scaling_group: name for name, agent in manager.agents.by_name.items()}
+    for kind, name in removed:
+        start = f"The {noun_of(kind)} {name!r} cannot be removed:"
+        if count := sessions[kind, name]:
+            advice = "Deactivate the user, which ends them" if kind == "users" else "Cancel them"
+            yield f"{start} it is in use by {_sessions(count, 'unfinished')}. {advice}, or wait."
+        elif kind == "scaling_groups" and name in agents:
+            yield f"{start} the agent {agents[name]} is in it. Move or remove that first."
+
+
+def _uses(session: SessionRow) -> Iterator[tuple[str, str | None]]:
+    yield from (("users", session.user), ("groups", session.group), ("domains", session.domain))
+    yield from (("presets", session.spec.preset), ("environments", session.spec.environment))
+    yield "scaling_groups", session.scaling_group
+
+
+def _loss(manager: "Manager", new: Directory, session: SessionRow) -> str | None:
+    """Why a session must end. Only one that waits is held to grants that have been withdrawn."""
+    old, name = manager.tenancy.directory, session.user
+    before, user = old.users.get(name), new.users.get(name)
+    if before is None or user is None:
+        return None
+    if not user.active:
+        return "An admin deactivated its owner." if before.active else None
+    if session.status is not Status.PENDING:
+        return None
+    granted = [g for row in manager.tenancy.keypairs.active_of(name) for g in row.scaling_groups]
+    closed = set(session.spec.scaling_groups).difference(
+        new.scaling_groups_of(user, session.group, granted)
+    )
+    if left := sorted(set(before.groups).difference(user.groups)):
+        what = f"took you out of the group {left[0]!r}"
+    elif closed:
+        what = f"closed the scaling group {min(closed)!r} to you"
+    elif any(getattr(before, key) != getattr(user, key) for key in _IDENTITY):
+        what = "changed your account"
+    elif old.site.mounts != new.site.mounts and _folders(old, name) - _folders(new, name):
+        what = "changed your folders"
+    else:
+        return None
+    return f"An admin {what} while it waited. Start it again."
+
+
+def _folders(directory: Directory, name: str) -> set[tuple[str, bool]]:
+    mounts = mounts_of(directory.site, name, directory.users[name], lambda group: None)
+    return {(mount.source, mount.read_only) for mount in mounts}
+
+
+def _effects(
+    manager: "Manager", ended: list[tuple[SessionRow, str]], gone: list[str]
+) -> Iterator[str]:
+    waits = Counter((s.user, s.status is Status.PENDING) for s, _ in ended)
+    for (user, waiting), count in sorted(waits.items()):
+        yield f"Ends {_sessions(count, 'waiting' if waiting else 'running')} of {user}."
+    for user in gone:
+        if count := len(manager.tenancy.keypairs.active_of(user)):
+            yield f"Deletes {count} keypair{'s' * (count != 1)} of {user}."
+
+
+def _sessions(count: int, adjective: str) -> str:
+    return f"{count} {adjective} session{'s' * (count != 1)}"

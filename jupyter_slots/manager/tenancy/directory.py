@@ -1,0 +1,66 @@
+"""A site as it is in force: its entries, with all that goes without saying filled in."""
+
+import sys
+from collections.abc import Iterable
+from functools import cached_property
+
+from ...core.presets import DEFAULT_PRESET, presets_of
+from ...core.site import DEFAULT, Domain, Environment, Policy, ScalingGroup, Site, User
+from ...scheduler import Pool, Quota, Rules
+
+_OWN_PYTHON = Environment(python=sys.executable, description="The manager's own Python")
+
+
+class Directory:
+    """It never changes. `owner` is the account that runs the manager, and always an admin."""
+
+    def __init__(self, site: Site, owner: str, *, personal: bool) -> None:
+        self.site, self.settings, self.groups = site, site.settings, site.groups
+        self.domains = {DEFAULT: Domain(), **site.domains}
+        self.policies = {DEFAULT: Policy(), **site.policies}
+        self.scaling_groups = {DEFAULT: ScalingGroup(), **site.scaling_groups}
+        admin = site.users.get(owner, User()).model_copy(update={"role": "admin", "active": True})
+        self.users = {**site.users, owner: admin}
+
+        self.presets = presets_of(site)
+        self.default_preset = self.settings.default_preset or (
+            DEFAULT_PRESET if DEFAULT_PRESET in self.presets else next(iter(self.presets))
+        )
+        built_in = {} if personal else {"python3": _OWN_PYTHON}
+        self.environments = dict(sorted(site.environments.items())) or built_in
+        only = next(iter(self.environments)) if len(self.environments) == 1 else None
+        self.default_environment = None if personal else self.settings.default_environment or only
+
+    def policy_of(self, user: User) -> Policy:
+        return self.policies[user.policy]
+
+    def scaling_groups_of(self, user: User, group: str | None, granted: Iterable[str]) -> list[str]:
+        """Those that are open to a session, the most particular grant first."""
+        of_group = self.groups[group].scaling_groups if group in self.groups else []
+        of_domain = self.domains[user.domain].scaling_groups
+        names = dict.fromkeys([*granted, *user.scaling_groups, *of_group, *of_domain])
+        return [n for n in names if n in self.scaling_groups and self.scaling_groups[n].active]
+
+    @cached_property
+    def rules(self) -> Rules:
+        by_policy = {
+            name: Quota(p.slots, p.unlisted == "unlimited" or not p.slots, p.max_sessions)
+            for name, p in self.policies.items()
+            if p.slots or p.max_sessions is not None
+        }
+        groups, domains = (
+            {
+                name: Quota(entry.slots, True, entry.max_sessions)
+                for name, entry in entries.items()
+                if entry.slots or entry.max_sessions is not None
+            }
+            for entries in (self.groups, self.domains)
+        )
+        return Rules(
+            users={n: by_policy[u.policy] for n, u in self.users.items() if u.policy in by_policy},
+            groups=groups,
+            domains=domains,
+            pools={n: Pool(s.order, s.placement) for n, s in self.scaling_groups.items()},
+            user_weights={name: user.weight for name, user in self.users.items()},
+            group_weights={name: group.weight for name, group in self.groups.items()},
+        )

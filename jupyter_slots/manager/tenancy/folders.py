@@ -1,0 +1,54 @@
+"""The folders that the site's templates give a user."""
+
+import hashlib
+import re
+from collections.abc import Callable, Iterator
+
+from ...core.plan import Mount
+from ...core.site import MountRule, Site, User
+
+_LONGEST_NAME = 200
+
+
+def folder_name(name: str) -> str:
+    """The name itself, unless it could lead elsewhere. No two names share a folder."""
+    escaped = re.sub(r"%(?=2[5EF]|-)", "%25", name).replace("/", "%2F")
+    escaped = re.sub(r"^\.", "%2E", escaped)
+    if len(encoded := escaped.encode()) > _LONGEST_NAME:
+        start = encoded[:100].decode(errors="ignore")
+        return f"{start}%-{hashlib.sha256(encoded).hexdigest()[:32]}"
+    return escaped
+
+
+def fill_in(template: str, **names: str) -> str:
+    return template.format(**{key: folder_name(name) for key, name in names.items()})
+
+
+def groups_with_folders(site: Site, user: User) -> set[str]:
+    return {group for _, group in _rules_for(site, user) if group is not None}
+
+
+def mounts_of(
+    site: Site, name: str, user: User, gid_of: Callable[[str], int | None]
+) -> Iterator[Mount]:
+    for rule, group in _rules_for(site, user):
+        names = {"user": name, "domain": user.domain, "group": group or ""}
+        shared = group is not None and "{user}" not in rule.source
+        yield Mount(
+            source=fill_in(rule.source, **names),
+            target=fill_in(rule.target or rule.source, **names),
+            read_only=rule.read_only,
+            create=("group" if shared else "private") if rule.create else "no",
+            gid=gid_of(group) if group and shared else None,
+        )
+
+
+def _rules_for(site: Site, user: User) -> Iterator[tuple[MountRule, str | None]]:
+    for _, rule in sorted(site.mounts.items()):
+        if rule.domains and user.domain not in rule.domains:
+            continue
+        groups = [group for group in user.groups if not rule.groups or group in rule.groups]
+        if "{group}" in rule.source:
+            yield from ((rule, group) for group in groups)
+        elif groups or not rule.groups:
+            yield rule, None

@@ -1,0 +1,76 @@
+"""What a well-signed request must also be: fresh, new, and within its user's rate."""
+
+from typing import TYPE_CHECKING
+
+from sqlalchemy import delete
+from sqlalchemy.dialects import postgresql, sqlite
+
+from ...core.errors import TooManyError, UnauthenticatedError
+from ...core.signing import MAX_CLOCK_SKEW, Signature
+from ...core.sizes import format_duration
+from ...store.keypairs import NonceRow
+
+if TYPE_CHECKING:
+    from ..manager import Manager
+
+BURST_SECONDS = 10
+_PERIOD = 30
+
+
+class Gate:
+    """A nonce is kept until its request is stale. That of a change outlives the process too."""
+
+    def __init__(self, manager: "Manager") -> None:
+        self._manager = manager
+        self._allowances: dict[str, tuple[float, float]] = {}
+        self._seen: dict[int, set[int]] = {}
+        """Hashes of nonces, by the period in which they were signed."""
+        self._pruned_at = 0.0
+        dialect = sqlite if manager.db.get_bind().dialect.name == "sqlite" else postgresql
+        self._insert = dialect.insert(NonceRow).on_conflict_do_nothing().returning(NonceRow.nonce)
+
+    def check_time(self, signature: Signature) -> None:
+        skew = signature.time - self._manager.clock.now
+        if abs(skew) > MAX_CLOCK_SKEW:
+            raise UnauthenticatedError(
+                f"The request is stale: its time is {format_duration(abs(skew))} "
+                f"{'ahead of' if skew > 0 else 'behind'} the manager's. Set both clocks right."
+            )
+
+    def check_rate(self, user: str, per_second: int) -> None:
+        now, most = self._manager.clock.uptime, per_second * BURST_SECONDS
+        allowance, then = self._allowances.get(user, (most, now))
+        allowance = min(most, allowance + (now - then) * per_second)
+        if allowance < 1:
+            raise TooManyError(
+                f"You have sent more than {per_second} requests a second. Try again in a moment."
+            )
+        self._allowances[user] = allowance - 1, now
+
+    def check_nonce(self, signature: Signature, *, durable: bool) -> None:
+        self._prune()
+        if not (self._store(signature) if durable else self._remember(signature)):
+            raise UnauthenticatedError("This request was sent before. Sign each one afresh.")
+
+    def _remember(self, signature: Signature) -> bool:
+        seen = self._seen.setdefault(signature.time // _PERIOD, set())
+        known = len(seen)
+        seen.add(hash((signature.access_key, signature.nonce)))
+        return len(seen) > known
+
+    def _store(self, signature: Signature) -> bool:
+        row = {
+            "access_key": signature.access_key,
+            "nonce": signature.nonce,
+            "signed_at": signature.time,
+        }
+        return self._manager.db.connection().execute(self._insert, row).first() is not None
+
+    def _prune(self) -> None:
+        now = self._manager.clock.now
+        if abs(now - self._pruned_at) < _PERIOD:
+            return
+        self._pruned_at = now
+        stale = now - MAX_CLOCK_SKEW - _PERIOD
+        self._seen = {when: seen for when, seen in self._seen.items() if when * _PERIOD >= stale}
+        self._manager.db.connection().execute(delete(NonceRow).where(NonceRow.signed_at < stale))

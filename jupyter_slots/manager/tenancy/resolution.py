@@ -1,0 +1,179 @@
+"""From a request to what its owner may have, with every name resolved."""
+
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+from typing import TYPE_CHECKING
+
+from ...core.errors import ForbiddenError, InvalidError, RefusedError, TooManyError
+from ...core.messages import Notice
+from ...core.plan import Identity, Mount
+from ...core.requests import SessionRequest
+from ...core.site import MAX_PENDING, Policy, User, size_flaw
+from ...core.site_checks import no_such
+from ...core.sizes import format_duration
+from ...core.slots import Slots
+from ...core.spec import Spec
+from ...core.statuses import Status
+from ..callers import Caller
+from .catalogue import Program, choose_program, misfit
+from .folders import mounts_of
+
+if TYPE_CHECKING:
+    from ..manager import Manager
+
+_USUAL_PENDING = 1000
+_HIGHEST_PRIORITY = 1000
+
+
+@dataclass(frozen=True)
+class Admitted:
+    spec: Spec
+    group: str | None
+    variables: dict[str, str]
+    notices: list[Notice] = field(default_factory=list)
+
+
+def resolve(manager: "Manager", caller: Caller, request: SessionRequest) -> Admitted:
+    directory, personal = manager.tenancy.directory, manager.config.personal
+    user = manager.tenancy.user(caller.user)
+    policy = directory.policy_of(user)
+    _check_policy(caller, policy, request)
+    check_room_to_wait(manager, caller, policy)
+    group = choose_group(user, request.group)
+    scaling_groups = choose_scaling_groups(manager, caller, group, request.scaling_group)
+
+    preset = directory.presets.get(request.preset or directory.default_preset)
+    if preset is None:
+        raise InvalidError(
+            f"This site has no preset {request.preset!r}. It has: {', '.join(directory.presets)}."
+        )
+    if request.into is not None:
+        if not request.argv:
+            raise InvalidError("argv: say what to run.")
+        slots, program = Slots(), Program(request.argv)
+    else:
+        slots = Slots({**preset.slots, **request.slots})
+        program = choose_program(directory, request, personal=personal)
+        if flaw := size_refusal(manager, slots, program.environment):
+            raise RefusedError(flaw)
+
+    identity, mounts = _files(manager, caller.user, user, request.folders)
+    cwd, notices = _working_folder(manager, request.cwd, identity, mounts)
+    spec = Spec(
+        slots=slots,
+        kernels=request.kernels,
+        preset=request.preset or (None if request.slots or request.into else preset.name),
+        shared_memory=request.shared_memory or preset.shared_memory,
+        gpu_models=request.gpu_models or preset.gpu_models,
+        scaling_groups=scaling_groups,
+        priority=request.priority,
+        preemptible=request.preemptible,
+        time_limit=request.time_limit or policy.time_limit or None,
+        idle_timeout=policy.idle_timeout or None,
+        starts_at=request.starts_at.timestamp() if request.starts_at else None,
+        one_machine=request.one_machine,
+        colocate=request.colocate,
+        exclusive=request.exclusive,
+        into=request.into,
+        personal=personal,
+        environment=program.environment,
+        image=program.image,
+        argv=program.argv,
+        resource_dir=program.resource_dir,
+        catalogued=program.catalogued,
+        bootstrap=program.bootstrap,
+        container_options={**directory.settings.container_options, **program.container_options},
+        identity=identity,
+        mounts=mounts,
+        hidden=[manager.config.state_dir],
+        cwd=cwd,
+    )
+    return Admitted(spec, group, request.variables, notices)
+
+
+def choose_group(user: User, named: str | None) -> str | None:
+    if named is None:
+        return user.groups[0] if user.groups else None
+    if named not in user.groups:
+        yours = f"Yours are: {', '.join(user.groups)}." if user.groups else "You are in none."
+        raise ForbiddenError(f"You are not in a group named {named!r}. {yours}")
+    return named
+
+
+def choose_scaling_groups(
+    manager: "Manager", caller: Caller, group: str | None, named: str | None
+) -> list[str]:
+    tenancy = manager.tenancy
+    granted = tenancy.keypairs.granted(caller)
+    allowed = tenancy.directory.scaling_groups_of(tenancy.user(caller.user), group, granted)
+    if named is None:
+        return allowed
+    if named not in allowed:
+        raise ForbiddenError(no_such("scaling group open to you named", named, allowed))
+    return [named]
+
+
+def size_refusal(manager: "Manager", slots: Slots, environment: str | None) -> str | None:
+    if (flaw := size_flaw(slots)) or environment is None:
+        return flaw
+    return misfit(environment, manager.tenancy.directory.environments[environment], slots)
+
+
+def check_room_to_wait(manager: "Manager", caller: Caller, policy: Policy) -> None:
+    most = policy.max_pending or (MAX_PENDING if caller.role == "admin" else _USUAL_PENDING)
+    sessions = manager.sessions.live_by_user.get(caller.user, {}).values()
+    if len(sessions) >= most and sum(s.status is Status.PENDING for s in sessions) >= most:
+        raise TooManyError(
+            f"You have as many sessions waiting as your policy allows ({most}). "
+            "Cancel one, or ask again when one has started."
+        )
+
+
+def _check_policy(caller: Caller, policy: Policy, request: SessionRequest) -> None:
+    def refusal(asked: str, most: object) -> RefusedError:
+        return RefusedError(
+            f"You asked for {asked}, but your policy allows {most} at most. "
+            "Ask for less, or ask an admin to raise it."
+        )
+
+    highest = policy.max_priority
+    if highest is None:
+        highest = _HIGHEST_PRIORITY if caller.role == "admin" else 0
+    if request.priority > highest:
+        raise refusal(f"priority {request.priority}", highest)
+    if policy.max_kernels and request.kernels > policy.max_kernels:
+        raise refusal(f"{request.kernels} kernels in one session", policy.max_kernels)
+    if policy.time_limit and (asked := request.time_limit or 0) > policy.time_limit:
+        raise refusal(
+            f"a time limit of {format_duration(asked)}", format_duration(policy.time_limit)
+        )
+
+
+def _files(
+    manager: "Manager", name: str, user: User, folders: list[str]
+) -> tuple[Identity, list[Mount]]:
+    tenancy, site = manager.tenancy, manager.tenancy.directory.site
+    if manager.config.personal:
+        identity = tenancy.owner
+        own = [Mount(source=folder, target=folder) for folder in (identity.home, *folders)]
+        mounts = [*own, *mounts_of(site, name, user, lambda group: None)]
+    else:
+        identity = tenancy.accounts.identity(name, user)
+        home = Mount(source=identity.home, target=identity.home, create="private")
+        mounts = [home, *mounts_of(site, name, user, tenancy.accounts.gid)]
+    return identity, list({mount.target: mount for mount in mounts}.values())
+
+
+def _working_folder(
+    manager: "Manager", cwd: str | None, identity: Identity, mounts: list[Mount]
+) -> tuple[str | None, list[Notice]]:
+    """An admin such as root is lent another uid, and with it a home that they are not in."""
+    owner = manager.tenancy.owner
+    lent = identity.name == owner.name and identity.uid != owner.uid
+    if not lent or not cwd or any(PurePosixPath(cwd).is_relative_to(m.target) for m in mounts):
+        return cwd, []
+    text = (
+        f"Kernels here never run as {owner.name}. This one runs as uid {identity.uid} and starts "
+        f"in {identity.home}, without {cwd}. A site file can add mounts and users."
+    )
+    return None, [Notice(id="lent-account", text=text)]

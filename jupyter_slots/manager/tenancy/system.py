@@ -1,0 +1,95 @@
+"""The system's own accounts and groups, which may come from a slow directory such as LDAP."""
+
+import grp
+import os
+import pwd
+import threading
+import time
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from ...core.errors import UnavailableError
+from ...core.plan import Identity
+
+K = TypeVar("K", bound=Hashable)
+V = TypeVar("V")
+
+FRESH_FOR = 60
+_PATIENCE = 0.25
+
+
+def find_account(name: str) -> Identity | None:
+    try:
+        account = pwd.getpwnam(name)
+    except KeyError:
+        return None
+    # Some directories ignore case, which would give `JO` the files of `jo`.
+    if account.pw_name != name:
+        return None
+    groups = os.getgrouplist(name, account.pw_gid)
+    return Identity(
+        name=name, uid=account.pw_uid, gid=account.pw_gid, groups=groups, home=account.pw_dir
+    )
+
+
+def find_gid(name: str) -> int | None:
+    try:
+        return grp.getgrnam(name).gr_gid
+    except KeyError:
+        return None
+
+
+def is_taken(number: int) -> bool:
+    for find in (pwd.getpwuid, grp.getgrgid):
+        try:
+            find(number)
+        except KeyError:
+            continue
+        return True
+    return False
+
+
+@dataclass
+class _Question(Generic[V]):
+    answer: Future[V] = field(default_factory=Future)
+    asked_at: float = field(default_factory=time.monotonic)
+
+
+class Lookups(Generic[K, V]):
+    """Asks on other threads and remembers, so that a slow answer holds up only who needs it."""
+
+    def __init__(self, find: Callable[[K], V]) -> None:
+        self._find = find
+        self._questions: dict[K, _Question[V]] = {}
+        self._last_answers: dict[K, V] = {}
+
+    def get(self, key: K) -> V:
+        question = self._questions.get(key)
+        if not question or (question.answer.done() and _age(question) > FRESH_FOR):
+            question = self._questions[key] = _Question()
+            threading.Thread(target=self._ask, args=(key, question.answer), daemon=True).start()
+        try:
+            answer = question.answer.result(max(0, _PATIENCE - _age(question)))
+        except TimeoutError:
+            if key in self._last_answers:
+                return self._last_answers[key]
+            raise UnavailableError(
+                "The system's account directory is slow to answer. Try again in a moment."
+            ) from None
+        except OSError as error:
+            del self._questions[key]
+            raise UnavailableError(f"The system's accounts cannot be read: {error}") from None
+        self._last_answers[key] = answer
+        return answer
+
+    def _ask(self, key: K, answer: Future[V]) -> None:
+        try:
+            answer.set_result(self._find(key))
+        except Exception as error:
+            answer.set_exception(OSError(error))
+
+
+def _age(question: _Question[V]) -> float:
+    return time.monotonic() - question.asked_at

@@ -1,0 +1,85 @@
+"""What the rest of the manager asks of the site."""
+
+from typing import TYPE_CHECKING
+
+from ... import __version__
+from ...core.errors import UnauthenticatedError
+from ...core.requests import SessionRequest
+from ...core.signing import Signature
+from ...core.site import Site, User
+from ...core.views import Me, Preset
+from ...scheduler import Rules
+from ..callers import Caller
+from .accounts import Accounts, own_identity
+from .audit import record
+from .directory import Directory
+from .gate import Gate
+from .keypairs import Keypairs
+from .resolution import Admitted, resolve
+from .storage import load_site, warn_of_network_file
+
+if TYPE_CHECKING:
+    from ..manager import Manager
+
+
+class Tenancy:
+    def __init__(self, manager: "Manager") -> None:
+        self._manager = manager
+        self._gate = Gate(manager)
+        self.owner = own_identity()
+        self.directory = self.directory_of(load_site(manager.db))
+        self.keypairs = Keypairs(manager, self.owner.name)
+        self.accounts = Accounts(manager)
+        warn_of_network_file(manager.config.database_url)
+
+    def directory_of(self, site: Site) -> Directory:
+        return Directory(site, self.owner.name, personal=self._manager.config.personal)
+
+    def own_keypair(self) -> tuple[str, str]:
+        """The admin keypair of the account that runs the manager."""
+        return self.keypairs.own
+
+    def authenticate(self, header: str, method: str, target: str, body: bytes) -> Caller:
+        signature = Signature.parse(header)
+        name = self.keypairs.signer(signature, method, target, body)
+        user = self.user(name)
+        self._gate.check_time(signature)
+        if user.role != "admin":
+            self._gate.check_rate(name, self.directory.settings.requests_per_second)
+        self._gate.check_nonce(signature, durable=method != "GET")
+        return Caller(name, user.role, user.domain, signature.access_key)
+
+    def user(self, name: str) -> User:
+        """One who may use the site."""
+        user = self.directory.users.get(name)
+        if user is None or not user.active:
+            raise UnauthenticatedError(f"The user {name!r} is deactivated. Ask an admin.")
+        return user
+
+    def rules(self) -> Rules:
+        return self.directory.rules
+
+    def images_to_pull(self, scaling_group: str) -> list[str]:
+        environments = self.directory.environments.values()
+        return sorted({each.image for each in environments if each.image and each.pull})
+
+    def presets_of(self, user: str) -> list[Preset]:
+        return list(self.directory.presets.values())
+
+    def audit(self, caller: Caller, action: str, subject: str, detail: object = None) -> None:
+        """Record an admin's change. No secret may be in `detail`."""
+        record(self._manager, caller, action, subject, detail)
+
+    def me(self, caller: Caller) -> Me:
+        return Me(
+            user=caller.user,
+            role=caller.role,
+            domain=caller.domain,
+            groups=self.user(caller.user).groups,
+            personal=self._manager.config.personal,
+            version=__version__,
+            default_preset=self.directory.default_preset,
+        )
+
+    def resolve(self, caller: Caller, request: SessionRequest) -> Admitted:
+        return resolve(self._manager, caller, request)
