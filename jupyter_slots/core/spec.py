@@ -4,6 +4,7 @@ from typing import Any
 
 from .fields import ExactSlots, Message
 from .plan import Identity, Mount
+from .reclaim import Reclaim
 
 
 class Spec(Message):
@@ -19,6 +20,9 @@ class Spec(Message):
     preemptible: bool = False
     time_limit: float | None = None
     idle_timeout: float | None = None
+    reclaim: Reclaim = Reclaim()
+    grow_to: int | None = None
+    """The memory up to which it may grow instead of running out."""
     starts_at: float | None = None
     after: list[str] = []
     one_machine: bool = False
