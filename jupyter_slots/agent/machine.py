@@ -183,17 +183,13 @@ class Machine(LoggingConfigurable):
 
     def measure(self) -> Measurements:
         with self._measuring:
-            table, machine = ProcessTable(), self._meter.usage(machine_counters())
-            kernels = {
-                kernel_id: meter.usage(meter.counters(self._engine, table))
-                for kernel_id, meter in self._meters.copy().items()
-            }
-            devices: dict[str, Usage] = {}
-            for reading in self._read_plugins():
-                devices |= reading.devices
-                machine += reading.machine
-                for kernel_id in reading.kernels.keys() & kernels.keys():
-                    kernels[kernel_id] += reading.kernels[kernel_id]
+            table, readings = ProcessTable(), self._read_plugins()
+            machine = sum((r.machine for r in readings), self._meter.usage(machine_counters()))
+            devices = {device: usage for r in readings for device, usage in r.devices.items()}
+            kernels = {}
+            for kernel_id, meter in self._meters.copy().items():
+                more = (r.kernels[kernel_id] for r in readings if kernel_id in r.kernels)
+                kernels[kernel_id] = meter.measure(self._engine, table, sum(more, Usage()))
             return Measurements(machine=machine, devices=devices, kernels=kernels)
 
     def watch(self) -> list[Verdict]:

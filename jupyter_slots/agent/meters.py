@@ -94,13 +94,32 @@ class KernelMeter(Meter):
         named = cgroup and (container_id or kernel_id) in str(cgroup.folder())
         self.cgroup = cgroup if named else None
         self.pid = pid if self.cgroup or not container_id else None
+        self.last = Usage()
+        self._totalled = time.monotonic()
+        self._cpu_seconds = self.cgroup.cpu_seconds() if self.cgroup else None
+
+    def measure(self, engine: "APIClient | None", table: ProcessTable, more: Usage) -> Usage:
+        """`more` is what the plugins have measured."""
+        counters, now, last = self._counters(engine, table), time.monotonic(), self.last
+        usage, span, spent = self.usage(counters) + more, now - self._totalled, 0.0
+        if (seconds := counters.cpu_seconds) is not None:
+            # A process tree's figure falls when an orphan ends, and a total must not.
+            spent = 0 if self._cpu_seconds is None else max(0, seconds - self._cpu_seconds)
+            self._cpu_seconds = seconds
+        totals = {
+            "cpu_seconds": (last.cpu_seconds or 0) + spent,
+            "mem_seconds": (last.mem_seconds or 0) + (usage.mem or 0) * span,
+            "gpu_seconds": (last.gpu_seconds or 0) + (usage.gpu or 0) * span,
+        }
+        self.last, self._totalled = usage.model_copy(update=totals), now
+        return self.last
 
     def holds(self, pid: int, cgroup: Cgroup | None, table: ProcessTable) -> bool:
         if self.cgroup:
             return cgroup is not None and self.cgroup.holds(cgroup)
         return self.pid is not None and pid in table.tree(self.pid)
 
-    def counters(self, engine: "APIClient | None", table: ProcessTable) -> Counters:
+    def _counters(self, engine: "APIClient | None", table: ProcessTable) -> Counters:
         if (group := self.cgroup) and (mem := group.memory()) is not None:
             network = _own_network(self.pid) if self._container_id else None
             seconds, peak = group.cpu_seconds(), group.memory_peak()

@@ -40,6 +40,8 @@ class Offer(Message):
     """Every slot, after overcommit and what is kept back. GPU slots count the `devices`."""
     devices: list[Device] = []
     cores: list[Core] = []
+    nodes: list[ExactSlots] = []
+    """The sizes of the nodes behind an agent that leaves placement to another, as to Kubernetes."""
     runtimes: list[str] = []
     images: list[str] = []
     address: str = "127.0.0.1"
@@ -64,6 +66,10 @@ class Usage(Message):
     """GPUs in use, where 1.0 is one that is fully busy."""
     gpu_mem: int | None = None
     gpu_mem_limit: int | None = None
+    cpu_seconds: float | None = None
+    mem_seconds: float | None = None
+    gpu_seconds: float | None = None
+    """A kernel's running totals of `cpu`, `mem` and `gpu`. They start from 0 with each agent."""
 
     def __add__(self, other: "Usage") -> "Usage":
         """A figure is unknown only if both lack it."""

@@ -79,6 +79,7 @@ def test_the_table_shows_odd_text_as_text(doctor, capsys):
 
 
 def test_a_shared_sites_agents_report_too(doctor, short_tmp, monkeypatch):
+    monkeypatch.delenv("JUPYTER_SLOTS_STATE_DIR")
     traits = {"AgentConfig": {"name": "gpu-02"}}
     with Site(short_tmp, personal=False, traits=traits) as site:
         wait_for(lambda: [agent for agent in site.client.agents() if agent.status == "DEGRADED"])

@@ -6,6 +6,7 @@ from contextlib import closing
 import docker
 import pytest
 
+from jupyter_slots.agent import meters
 from jupyter_slots.agent.cgroups import Cgroup
 from jupyter_slots.agent.meters import docker_counters
 from jupyter_slots.core.sizes import MIB
@@ -46,6 +47,23 @@ def test_cgroup_v2_files(tmp_path):
     usage = machine.measure().kernels[kernel_id]
     assert (usage.mem, usage.mem_peak) == (200 * MIB, 400 * MIB)
     assert (usage.read_bytes, usage.written_bytes) == (1024, 32)
+
+
+def test_totals_start_from_zero_and_never_fall(tmp_path, monkeypatch):
+    def measured(at, cpu_seconds):
+        monkeypatch.setattr(meters.time, "monotonic", lambda: at)
+        files = {"memory.current": 100, "cpu.stat": f"usage_usec {cpu_seconds * 10**6}"}
+        write_cgroup_v2(tmp_path, {7: SCOPE}, {f"{SCOPE}/{k}": v for k, v in files.items()})
+        if not at:
+            return machine.started(kernel_id, 7, "c0ffee")
+        usage = machine.measure().kernels[kernel_id]
+        return usage.cpu_seconds, usage.mem_seconds
+
+    write_cgroup_v2(tmp_path, {})
+    machine = discovered(tmp_path)
+    kernel_id = machine.grant(plan()).kernel_id
+    measured(0, cpu_seconds=500)
+    assert [measured(2, 503), measured(5, 501), measured(6, 502)] == [(3, 200), (3, 500), (4, 600)]
 
 
 def test_missing_cgroup_files_are_unknown_figures(tmp_path):
