@@ -80,7 +80,7 @@ def _show(key: str, value: object) -> str:
     if key.endswith("slots"):
         amounts = parse_amounts(value, allow_unlimited=True)
         return ", ".join(f"{name} {format_amount(name, n)}" for name, n in amounts.items())
-    if key == "shared_memory" and isinstance(value, int):
+    if key in ("shared_memory", "grow_memory_to") and isinstance(value, int):
         return format_size(value)
     if key in ("idle_timeout", "time_limit") and isinstance(value, int | float):
         return format_duration(value)

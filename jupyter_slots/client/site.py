@@ -51,7 +51,7 @@ class SiteMethods(ABC):
     def check_presets(
         self, slots: Mapping[str, object] | None = None, **choices: str | None
     ) -> PresetCheck:
-        """`slots` is a custom size. Choices: `group`, `scaling_group`, `environment`, `replacing`."""
+        """`slots` is a custom size. Choose `group`, `scaling_group`, `environment`, `replacing`."""
         size = ",".join(f"{name}={amount}" for name, amount in (slots or {}).items())
         return self.call("GET", "/presets/check", PresetCheck, None, slots=size or None, **choices)
 

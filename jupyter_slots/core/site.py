@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_va
 
 from .errors import InvalidError
 from .fields import AbsolutePath, Amounts, Argument, Duration, Input, Label, Limits, Memory, Name
+from .reclaim import Reclaim
 from .slots import CPU, MEM, Slots, describe_amount
 
 DEFAULT = "default"
@@ -186,6 +187,9 @@ class Policy(Input):
     """How long a notebook's kernel may sit without a cell. 0 is for ever."""
     time_limit: Duration | None = None
     """The longest that a session runs. 0 is for ever."""
+    reclaim: Reclaim = Reclaim()
+    grow_memory_to: Memory | None = None
+    """How far a kernel that nears its memory limit may grow, within quota. By default, not."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

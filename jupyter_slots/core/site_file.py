@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -110,7 +110,16 @@ def _problem(error: ErrorDetails) -> Problem:
 
 
 def _model_at(place: Place) -> type[BaseModel]:
-    return KINDS.get(str(place[0]), Settings) if place else Site
+    model: type[BaseModel] = Site
+    parts = iter(place)
+    for part in parts:
+        if (field := model.model_fields.get(str(part))) is None:
+            break
+        if model is Site and part in KINDS:
+            next(parts, None)  # The entry's name.
+        kinds = (field.annotation, *get_args(field.annotation))
+        model = next((k for k in kinds if hasattr(k, "model_fields")), model)  # type: ignore[misc]
+    return model
 
 
 def _suggestion(place: Place) -> str:

@@ -1,6 +1,12 @@
 """A shared site with users, on a `Bench` or on a real `Site`."""
 
+import json
+from pathlib import Path
+
 from jupyter_slots.client import Client
+from jupyter_slots.core.signing import API_PREFIX
+
+EXAMPLE = Path(__file__).parents[2] / "examples/lab/site.toml"
 
 
 def share(admin, url, **sections):
@@ -22,3 +28,10 @@ def variables_for(admin, url, user):
         "JUPYTER_SLOTS_ACCESS_KEY": keypair.access_key,
         "JUPYTER_SLOTS_SECRET_KEY": keypair.secret_key,
     }
+
+
+def send(client, method, path, body=b""):
+    """The status and message of one request, whatever it is."""
+    body = body if isinstance(body, bytes) else json.dumps(body).encode()
+    status, answer = client.connection.send(method, API_PREFIX + path, body)
+    return status, json.loads(answer).get("message", "")

@@ -4,8 +4,10 @@ import sys
 from collections.abc import Iterable
 from functools import cached_property
 
+from ...core.errors import InvalidError
 from ...core.presets import DEFAULT_PRESET, presets_of
 from ...core.site import DEFAULT, Domain, Environment, Policy, ScalingGroup, Site, User
+from ...core.views import Preset
 from ...scheduler import Pool, Quota, Rules
 
 _OWN_PYTHON = Environment(python=sys.executable, description="The manager's own Python")
@@ -30,6 +32,12 @@ class Directory:
         self.environments = dict(sorted(site.environments.items())) or built_in
         only = next(iter(self.environments)) if len(self.environments) == 1 else None
         self.default_environment = None if personal else self.settings.default_environment or only
+
+    def preset(self, name: str) -> Preset:
+        if name not in self.presets:
+            known = ", ".join(self.presets)
+            raise InvalidError(f"This site has no preset {name!r}. It has: {known}.")
+        return self.presets[name]
 
     def policy_of(self, user: User) -> Policy:
         return self.policies[user.policy]

@@ -4,14 +4,14 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
-from ...core.errors import ForbiddenError, InvalidError, RefusedError, TooManyError
+from ...core.errors import ForbiddenError, InvalidError, RefusedError, TooLargeError, TooManyError
 from ...core.messages import Notice
 from ...core.plan import Identity, Mount
 from ...core.requests import SessionRequest
-from ...core.site import MAX_PENDING, Policy, User, size_flaw
+from ...core.site import MAX_PENDING, Environment, Policy, User, size_flaw
 from ...core.site_checks import no_such
-from ...core.sizes import format_duration
-from ...core.slots import Slots
+from ...core.sizes import KIB, format_duration, format_size
+from ...core.slots import MEM, UNLIMITED, Slots
 from ...core.spec import Spec
 from ...core.statuses import Status
 from ..callers import Caller
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _USUAL_PENDING = 1000
 _HIGHEST_PRIORITY = 1000
+_LONGEST_COMMAND = 256 * KIB
 
 
 @dataclass(frozen=True)
@@ -38,15 +39,12 @@ def resolve(manager: "Manager", caller: Caller, request: SessionRequest) -> Admi
     user = manager.tenancy.user(caller.user)
     policy = directory.policy_of(user)
     _check_policy(caller, policy, request)
+    _check_length(caller, request)
     check_room_to_wait(manager, caller, policy)
     group = choose_group(user, request.group)
     scaling_groups = choose_scaling_groups(manager, caller, group, request.scaling_group)
 
-    preset = directory.presets.get(request.preset or directory.default_preset)
-    if preset is None:
-        raise InvalidError(
-            f"This site has no preset {request.preset!r}. It has: {', '.join(directory.presets)}."
-        )
+    preset = directory.preset(request.preset or directory.default_preset)
     if request.into is not None:
         if not request.argv:
             raise InvalidError("argv: say what to run.")
@@ -70,6 +68,8 @@ def resolve(manager: "Manager", caller: Caller, request: SessionRequest) -> Admi
         preemptible=request.preemptible,
         time_limit=request.time_limit or policy.time_limit or None,
         idle_timeout=policy.idle_timeout or None,
+        reclaim=policy.reclaim,
+        grow_to=_growth_limit(policy, directory.environments.get(program.environment or "")),
         starts_at=request.starts_at.timestamp() if request.starts_at else None,
         one_machine=request.one_machine,
         colocate=request.colocate,
@@ -114,9 +114,10 @@ def choose_scaling_groups(
 
 
 def size_refusal(manager: "Manager", slots: Slots, environment: str | None) -> str | None:
-    if (flaw := size_flaw(slots)) or environment is None:
+    environments = manager.tenancy.directory.environments
+    if (flaw := size_flaw(slots)) or environment is None or environment not in environments:
         return flaw
-    return misfit(environment, manager.tenancy.directory.environments[environment], slots)
+    return misfit(environment, environments[environment], slots)
 
 
 def check_room_to_wait(manager: "Manager", caller: Caller, policy: Policy) -> None:
@@ -146,6 +147,21 @@ def _check_policy(caller: Caller, policy: Policy, request: SessionRequest) -> No
     if policy.time_limit and (asked := request.time_limit or 0) > policy.time_limit:
         raise refusal(
             f"a time limit of {format_duration(asked)}", format_duration(policy.time_limit)
+        )
+
+
+def _growth_limit(policy: Policy, environment: Environment | None) -> int | None:
+    most = environment.max_slots.get(MEM, UNLIMITED) if environment else UNLIMITED
+    return int(min(policy.grow_memory_to, most)) if policy.grow_memory_to else None
+
+
+def _check_length(caller: Caller, request: SessionRequest) -> None:
+    """The manager holds these in memory for as long as the session waits or runs."""
+    length = sum(map(len, [*request.argv, *request.variables, *request.variables.values()]))
+    if length > _LONGEST_COMMAND and caller.role != "admin":
+        raise TooLargeError(
+            f"The command and its variables come to {format_size(length)}; the most is "
+            f"{format_size(_LONGEST_COMMAND)}. Put long input in a file."
         )
 
 

@@ -1,21 +1,25 @@
 """What the rest of the manager asks of the site."""
 
+from collections.abc import Mapping
+from decimal import Decimal
 from typing import TYPE_CHECKING
 
 from ... import __version__
-from ...core.errors import UnauthenticatedError
+from ...core.errors import RefusedError, UnauthenticatedError
 from ...core.requests import SessionRequest
 from ...core.signing import Signature
 from ...core.site import Site, User
+from ...core.slots import Slots
 from ...core.views import Me, Preset
 from ...scheduler import Rules
+from ...store.sessions import SessionRow
 from ..callers import Caller
 from .accounts import Accounts, own_identity
 from .audit import record
 from .directory import Directory
 from .gate import Gate
 from .keypairs import Keypairs
-from .resolution import Admitted, resolve
+from .resolution import Admitted, resolve, size_refusal
 from .storage import load_site, warn_of_network_file
 
 if TYPE_CHECKING:
@@ -83,3 +87,13 @@ class Tenancy:
 
     def resolve(self, caller: Caller, request: SessionRequest) -> Admitted:
         return resolve(self._manager, caller, request)
+
+    def resized(
+        self, session: SessionRow, preset: str | None, slots: Mapping[str, Decimal]
+    ) -> tuple[Slots, str | None]:
+        """A session's new size and preset. `slots` override the preset's, or else its own."""
+        base = self.directory.preset(preset).slots if preset else session.spec.slots
+        size = Slots({**base, **slots})
+        if flaw := size_refusal(self._manager, size, session.spec.environment):
+            raise RefusedError(flaw)
+        return size, preset
