@@ -88,7 +88,7 @@ class SlotsProvisioner(KernelProvisionerBase):
         session_environ = kwargs["env"] = kwargs.get("env") or os.environ
         argv = [*self.kernel_spec.argv, *(kwargs.pop("extra_arguments", None) or [])]
         kwargs = await super().pre_launch(cmd=argv, **kwargs)
-        manager = self.parent.parent if self.parent else None
+        manager: Any = getattr(self.parent, "parent", None)
         in_server = hasattr(manager, "cwd_for_path")
         self._order = Order(
             spec=self.kernel_spec,
@@ -97,7 +97,7 @@ class SlotsProvisioner(KernelProvisionerBase):
             cwd=_absolute(kwargs.get("cwd") or "."),
             environ=kwargs["env"],
             session_environ=session_environ,
-            server_root=Path(manager.root_dir) if manager and in_server else None,
+            server_root=Path(manager.root_dir) if in_server else None,
             data_folders=list(self.data_folders),
             allowed_variables=list(self.allowed_variables),
             picked=self._picked,

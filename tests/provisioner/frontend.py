@@ -135,7 +135,8 @@ class Notebook(Frontend):
         super().__init__()
         self.server, self.kernel_id = server, kernel_id
         self.socket = websocket.create_connection(
-            f"ws://127.0.0.1:{server.port}/api/kernels/{kernel_id}/channels?session_id={self.session}",
+            f"ws://127.0.0.1:{server.port}{server.base_url}"
+            f"/api/kernels/{kernel_id}/channels?session_id={self.session}",
             header={"Authorization": f"token {server.token}"},
             subprotocols=["v1.kernel.websocket.jupyter.org"],
             timeout=PATIENCE,
@@ -174,18 +175,26 @@ class Notebook(Frontend):
 
 
 class Server:
-    def __init__(self, root, env, *options, app="jupyter_server"):
+    def __init__(
+        self, root, env, *options, app="jupyter_server", python=sys.executable, base_url=""
+    ):
         self.root, self.port, self.token = Path(root), free_port(), secrets.token_hex(16)
-        self.log = self.root / "server.log"
+        self.log = self.root / ".server.log"
+        self.base_url = base_url.rstrip("/")
         self._http = urllib3.HTTPConnectionPool("127.0.0.1", self.port, retries=False)
         with self.log.open("wb") as log:
             self.process = subprocess.Popen(
                 [
-                    *(sys.executable, "-m", app, "--allow-root", "--no-browser"),
+                    *(python, "-m", app, "--allow-root", "--no-browser"),
                     *("--ip=127.0.0.1", f"--port={self.port}", "--ServerApp.port_retries=0"),
-                    *(f"--ServerApp.root_dir={root}", *options),
+                    *(
+                        f"--ServerApp.root_dir={root}",
+                        f"--ServerApp.base_url={self.base_url}/",
+                        *options,
+                    ),
                 ],
                 env={**os.environ, **env, "JUPYTER_TOKEN": self.token},
+                cwd=root,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -194,7 +203,9 @@ class Server:
 
     def call(self, method, path, body=None, timeout=PATIENCE):
         headers = {"Authorization": f"token {self.token}"}
-        response = self._http.request(method, path, json=body, headers=headers, timeout=timeout)
+        response = self._http.request(
+            method, self.base_url + path, json=body, headers=headers, timeout=timeout
+        )
         assert response.status < 300, f"{method} {path}: {response.status} {response.data}"
         return response.json() if response.data else None
 
