@@ -1,14 +1,14 @@
 """What a browser tab can watch. `labextension/src/views.ts` has the other side of these shapes."""
 
-import json
 from typing import Any, Protocol, runtime_checkable
 
 from jupyter_client.multikernelmanager import MultiKernelManager
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from ..client import Client
 from ..client.choices import Choice
 from ..core.errors import InvalidError
+from ..core.fields import Id, describe_problems
 from ..core.messages import Exit
 
 KERNELS = "kernels"
@@ -29,6 +29,10 @@ _AGENT = {
     "devices": {"__all__": {"id", "model", "outside", "fault"}},
     "device_usage": {"__all__": _USAGE},
 }
+
+
+class _Question(Choice):
+    replacing: Id | None = None
 
 
 class _State(Protocol):
@@ -92,12 +96,12 @@ def _read_cluster(client: Client) -> dict[str, Any]:
     return {"agents": agents, "sessions": sessions}
 
 
-def _read_check(client: Client, question: str) -> Any:
+def _read_check(client: Client, text: str) -> dict[str, Any]:
     try:
-        body = dict(json.loads(question))
-    except (ValueError, TypeError, RecursionError):
-        raise InvalidError("A check is followed by a JSON object.") from None
-    return client.call("POST", "/presets/check", dict[str, Any], body)
+        question = _Question.model_validate_json(text)
+    except ValidationError as error:
+        raise InvalidError(describe_problems(error).removeprefix("slots: ")) from None
+    return _dump(client.check_presets(**question.model_dump(exclude={"preset"})))
 
 
 def _dump(model: BaseModel, include: Any = None) -> dict[str, Any]:

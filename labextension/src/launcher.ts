@@ -3,7 +3,6 @@ import { DisposableSet } from '@lumino/disposable';
 
 import { checkOf } from './feed';
 import { CommandIDs, Site } from './site';
-import { bySize } from './sizes';
 
 /** Keep a card in the launcher for each preset that the user may use. */
 export function addPresetCards(site: Site, launcher: ILauncher): void {
@@ -21,7 +20,7 @@ export function addPresetCards(site: Site, launcher: ILauncher): void {
 
   const refresh = () => {
     const presets = (site.settings.launcherCards && site.feed.get(checkOf()).data?.presets) || [];
-    const usable = presets.filter(({ verdict }) => verdict !== 'never').sort(bySize);
+    const usable = presets.filter(({ verdict }) => verdict !== 'never');
     const names = usable.map(({ name }) => name);
     if (JSON.stringify(names) === shown) {
       // The launcher draws again only when a card comes or goes. Ours stay, and keep the focus.

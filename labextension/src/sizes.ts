@@ -58,22 +58,17 @@ function fitsIn(small: Slots, large: Slots): boolean {
   return fits('cpu') && fits('mem') && gpus(small) <= gpus(large);
 }
 
-export function bySize({ slots: a }: IPreset, { slots: b }: IPreset): number {
-  const difference = (name: string) => amount(a, name) - amount(b, name);
-  return gpus(a) - gpus(b) || difference('mem') || difference('cpu');
-}
-
 /** The largest preset under `asked` that could start now. */
 export function smallerPreset(presets: IPreset[], asked: Slots): IPreset | undefined {
   const smaller = ({ slots }: IPreset) => fitsIn(slots, asked) && !fitsIn(asked, slots);
   const ready = presets.filter(preset => preset.verdict === 'now' && smaller(preset));
-  return ready.sort(bySize).pop();
+  return ready.pop();
 }
 
 /** The smallest preset with more memory, and no less of the rest. It adds no GPU to CPU work. */
 export function roomierPreset(presets: IPreset[], had: Slots): IPreset | undefined {
   const roomier = ({ slots }: IPreset) =>
     fitsIn(had, slots) && amount(slots, 'mem') > amount(had, 'mem') && !gpus(slots) === !gpus(had);
-  const found = presets.filter(roomier).sort(bySize);
+  const found = presets.filter(roomier);
   return found.find(({ verdict }) => verdict === 'now') ?? found.find(p => p.verdict === 'wait');
 }

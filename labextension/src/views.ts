@@ -15,7 +15,6 @@ export type Choice = {
 export interface IMe {
   user: string;
   role: 'user' | 'domain-admin' | 'admin';
-  groups: string[];
   default_preset: string;
 }
 
@@ -88,14 +87,22 @@ export interface IQuota {
   name: string;
   limit: Slots;
   used: Slots;
+  remaining: Slots;
+  max_sessions?: number;
+  sessions: number;
 }
 
 export interface ICheck {
+  /** Smallest first, and those with a GPU after the rest. */
   presets: IPreset[];
   custom?: IVerdict;
   quotas: IQuota[];
-  environments: { name: string; description: string }[];
-  scaling_groups: string[];
+  environments: { name: string }[];
+  default_environment?: string;
+  /** The one that would be charged. */
+  group?: string;
+  groups: string[];
+  scaling_groups: { name: string }[];
 }
 
 /** One of this server's kernels, as its provisioner sees it. */

@@ -83,14 +83,16 @@ export function CustomSize({ slots, edit }: ICustomSizeProps): JSX.Element {
 interface ISelectProps {
   label: string;
   options: string[];
+  /** What the site takes if nothing is chosen. */
+  usual?: string;
   value?: string;
   select: (value?: string) => void;
 }
 
 /** Not shown where there is nothing to choose. */
-export function Select({ label, options, value, select }: ISelectProps): JSX.Element | null {
+export function Select({ label, options, usual, value, select }: ISelectProps): JSX.Element | null {
   const { trans } = useSite();
-  if (!options.length && !value) {
+  if (options.length < 2 && !value) {
     return null;
   }
   const unknown = value && !options.includes(value);
@@ -101,7 +103,7 @@ export function Select({ label, options, value, select }: ISelectProps): JSX.Ele
         aria-label={label}
         value={value ?? ''}
         options={[
-          { value: '', label: trans.__('Default') },
+          { value: '', label: usual ? trans.__('Default (%1)', usual) : trans.__('Default') },
           ...options,
           ...(unknown ? [{ value, label: trans.__('%1 (not available)', value) }] : [])
         ]}

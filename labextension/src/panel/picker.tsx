@@ -6,7 +6,7 @@ import { checkOf, ME } from '../feed';
 import { applyChoice, withPreset } from '../notebook/actions';
 import { INotebookState } from '../notebook/state';
 import { CommandIDs } from '../site';
-import { bySize, formatSize } from '../sizes';
+import { formatSize } from '../sizes';
 import { useSite, useTopic } from '../view';
 import { Choice } from '../views';
 import { CustomSize, Option, Select, typedSlots, useSettled } from './fields';
@@ -43,7 +43,7 @@ export function Picker({ panel, link, session }: IPickerProps): JSX.Element {
     return <Note>{here.error?.message ?? trans.__('Loading…')}</Note>;
   }
 
-  const presets = [...check.presets].sort(bySize);
+  const { presets } = check;
   const name = draft.preset ?? (draft.slots ? undefined : (session?.preset ?? me.default_preset));
   const preset = presets.find(preset => preset.name === name);
   const unknown = name !== undefined && !preset;
@@ -92,18 +92,20 @@ export function Picker({ panel, link, session }: IPickerProps): JSX.Element {
       <Select
         label={trans.__('Environment')}
         options={check.environments.map(({ name }) => name)}
+        usual={check.default_environment}
         value={draft.environment}
         select={environment => edit({ ...draft, environment })}
       />
       <Select
         label={trans.__('Group')}
-        options={me.groups}
+        options={check.groups}
+        usual={anywhere?.group}
         value={draft.group}
         select={group => edit({ ...draft, group })}
       />
       <Select
         label={trans.__('Scaling group')}
-        options={check.scaling_groups}
+        options={check.scaling_groups.map(({ name }) => name)}
         value={draft.scaling_group}
         select={scaling_group => edit({ ...draft, scaling_group })}
       />

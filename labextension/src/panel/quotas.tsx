@@ -7,35 +7,34 @@ import { useSite, useTopic } from '../view';
 import { IQuota } from '../views';
 import { slotLabel } from '../words';
 
-function Quota({ level, name, limit, used }: IQuota): JSX.Element | null {
+function Quota(quota: IQuota): JSX.Element | null {
   const { trans } = useSite();
+  const { level, name, limit, used, remaining, sessions, max_sessions } = quota;
   const titles: Record<string, string> = {
     group: trans.__('Quota of the group %1', name),
     domain: trans.__('Quota of the domain %1', name)
   };
   const title = titles[level] ?? trans.__('Your quota');
-  const limited = Object.keys(limit).filter(slot => Number.isFinite(amount(limit, slot)));
-  if (!limited.length) {
-    return null;
+  const bars = Object.keys(limit)
+    .filter(slot => amount(limit, slot) > 0 && Number.isFinite(amount(limit, slot)))
+    .map(slot => ({ slot, taken: amount(used, slot), left: amount(remaining, slot) }));
+  if (max_sessions !== undefined) {
+    bars.push({ slot: 'sessions', taken: sessions, left: Math.max(max_sessions - sessions, 0) });
   }
-  return (
+  return bars.length ? (
     <div className="jp-Slots-quota" role="group" aria-label={title}>
       <h3>{title}</h3>
-      {limited.map(slot => {
-        const [taken, most] = [amount(used, slot), amount(limit, slot)];
-        const figures = [taken, Math.max(most - taken, 0)].map(n => formatAmount(slot, n));
-        return (
-          <Meter
-            key={slot}
-            label={slotLabel(slot, trans)}
-            text={trans.__('%1 used, %2 left', ...figures)}
-            value={percent(taken, most)}
-            warn={taken >= most}
-          />
-        );
-      })}
+      {bars.map(({ slot, taken, left }) => (
+        <Meter
+          key={slot}
+          label={slotLabel(slot, trans)}
+          text={trans.__('%1 used, %2 left', formatAmount(slot, taken), formatAmount(slot, left))}
+          value={percent(taken, taken + left)}
+          warn={!left}
+        />
+      ))}
     </div>
-  );
+  ) : null;
 }
 
 export function Quotas({ group }: { group?: string }): JSX.Element {

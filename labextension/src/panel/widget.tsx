@@ -81,8 +81,8 @@ export class SlotsPanel extends SidePanel {
     const accordion = this.content as AccordionPanel;
     accordion.expand(index);
     requestAnimationFrame(() => {
-      const chosen = accordion.widgets[index]?.node.querySelector<HTMLElement>('input:checked');
-      (chosen ?? accordion.titles[index])?.focus();
+      const inputs = [...(accordion.widgets[index]?.node.querySelectorAll('input') ?? [])];
+      (inputs.find(input => input.checked) ?? inputs[0] ?? accordion.titles[index])?.focus();
     });
   }
 

@@ -1,0 +1,49 @@
+import shutil
+
+import pytest
+
+from tests.site import Site
+from tests.testbed.machine import short_folder
+from tests.waiting import wait_for
+
+from .lab import Lab, lab_server
+
+
+@pytest.fixture(scope="package")
+def site(docker_host):
+    """Room for `medium` alone, or for `small` beside another `small`."""
+    folder = short_folder()
+    with Site(folder, docker_host, traits={"MemoryPlugin": {"capacity": "5G"}}) as site:
+        yield site
+    shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="package")
+def server(site):
+    with lab_server(site.home / "work", site.variables) as server:
+        yield server
+
+
+@pytest.fixture
+def visit(page):
+    """Gives a `Lab` for a server, and fails the test if the page logs an error."""
+    labs = []
+    yield lambda server: labs.append(Lab(page, server)) or labs[-1]
+    page.close()
+    for lab in labs:
+        lab.server.shut_down_kernels()
+        shutil.rmtree(lab.server.root / ".workspaces", ignore_errors=True)
+    assert [error for lab in labs for error in lab.errors] == []
+
+
+@pytest.fixture
+def emptied(site):
+    yield
+    for session in site.sessions():
+        site.client.cancel(session.id)
+    wait_for(lambda: not site.sessions())
+
+
+@pytest.fixture
+def lab(emptied, server, visit):
+    return visit(server)

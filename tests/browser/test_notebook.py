@@ -1,0 +1,184 @@
+"""A notebook's life in JupyterLab, on a real manager and engine."""
+
+import re
+
+from playwright.sync_api import expect
+
+from jupyter_slots.client import SessionRequest
+from jupyter_slots.core.sizes import GIB, MIB
+from tests.waiting import wait_for
+
+from .lab import button
+
+PRINT_LIMIT = (
+    "import glob; files = glob.glob('/sys/fs/cgroup/memory.max') or "
+    "['/sys/fs/cgroup/memory/memory.limit_in_bytes']; print('limit', open(files[0]).read())"
+)
+MARKUP = "<img src=x onerror=alert(1)>"
+
+
+def hold(site, name="other work", **fields):
+    """Take the room that `medium` needs."""
+    request = SessionRequest(kind="batch", name=name, argv=["sleep", "600"], **fields)
+    session = site.client.create_session(request)
+    wait_for(lambda: site.client.session(session.id).status == "RUNNING")
+    return session
+
+
+def test_a_card_opens_a_notebook_of_its_size_and_the_picker_changes_it(lab):
+    lab.go()
+    expect(lab.card("small")).to_have_text("small 1 CPU · 2 GiB Starts now")
+    expect(lab.card("large")).to_have_count(0)
+    lab.assert_accessible()
+    lab.card("medium").click()
+    lab.wait_for_kernel()
+    lab.run(f"kept = 1; {PRINT_LIMIT}")
+    expect(lab.outputs.last).to_have_text(f"limit {4 * GIB}")
+    expect(lab.size_button).to_have_text("medium")
+    assert lab.saved_choice("Untitled.ipynb") == {"preset": "medium"}
+
+    lab.size_button.click()
+    lab.option("large").click()
+    expect(lab.option("large")).to_contain_text(re.compile("Unavailable.*(memory|CPU)"))
+    expect(button(lab.panel, "Apply")).to_be_disabled()
+    lab.option("small").click()
+    lab.assert_accessible()
+    button(lab.panel, "Apply").click()
+    button(lab.dialog, "Cancel").click()
+    lab.run("print('kept', kept)")
+    expect(lab.outputs.last).to_have_text("kept 1")
+
+    button(lab.panel, "Apply").click()
+    button(lab.dialog, "Restart").click()
+    expect(lab.size_button).to_have_text("small")
+    lab.wait_for_kernel()
+    lab.run(PRINT_LIMIT)
+    expect(lab.outputs.last).to_have_text(f"limit {2 * GIB}")
+    lab.command("docmanager:save")
+    assert lab.saved_choice("Untitled.ipynb") == {"preset": "small"}
+    assert sum("/slots/" in url for url in lab.sockets) == 1
+
+
+def test_wait_cancel_wait_again_reload_and_run(lab, site):
+    other = hold(site, time_limit="10m")
+    lab.go()
+    expect(lab.card("medium")).to_contain_text("Would wait")
+    lab.open("waits.ipynb", {"preset": "medium"})
+    expect(lab.banner).to_contain_text(re.compile(r"Number 1 in the queue · about \d+ min.*memory"))
+    lab.assert_accessible()
+
+    button(lab.banner, "Cancel").click()
+    expect(lab.banner).to_contain_text("This kernel is not running")
+    assert [session.id for session in site.sessions()] == [other.id]
+
+    lab.run("open('ran', 'a').write('once')")
+    expect(lab.banner).to_contain_text("Number 1 in the queue")
+    queued = site.sessions()[-1]
+    lab.command("docmanager:save")
+    wait_for(
+        lambda: any("waits.ipynb" in f.read_text() for f in lab.server.root.glob(".workspaces/*"))
+    )
+    lab.page.reload()
+    lab.wait_until_loaded()
+    expect(lab.banner).to_contain_text("Number 1 in the queue")
+    assert [session.id for session in site.sessions()] == [other.id, queued.id]
+
+    site.client.cancel(other.id)
+    expect(lab.page.get_by_text("waits.ipynb has started")).to_be_visible()
+    expect(lab.banner).to_have_count(0)
+    lab.run("print('it ran', open('ran').read())")
+    expect(lab.outputs.last).to_have_text("it ran once")
+
+
+def test_a_smaller_preset_runs_the_cell_that_was_waiting(lab, site):
+    hold(site)
+    lab.go().open("smaller.ipynb", {"preset": "medium"})
+    lab.run(PRINT_LIMIT)
+    lab.banner.get_by_role("button", name="Start now with small").click()
+    expect(lab.outputs.last).to_have_text(f"limit {2 * GIB}")
+
+
+def test_the_meter_measures_against_the_grant_and_one_click_recovers_from_running_out(lab):
+    lab.go().open("hungry.ipynb", {"slots": {"cpu": 1, "mem": "512M"}})
+    expect(lab.meter).to_have_text(re.compile(r"CPU [\d.]+ / 1\s*Memory [\d.]+\sMiB / 512\sMiB$"))
+    lab.run(f"data = b'x' * {415 * MIB}")
+    expect(lab.meter).to_contain_text(re.compile(r"Memory [45]\d\d\sMiB / 512\sMiB \(near limit\)"))
+    expect(lab.page.get_by_text("hungry.ipynb is using")).to_be_visible()
+    expect(lab.meter.locator("polyline").last).to_have_attribute(
+        "points", re.compile(r",\d(\.\d+)?$")
+    )
+    lab.assert_accessible()
+
+    lab.run(f"more = b'x' * {300 * MIB}")
+    expect(lab.banner).to_contain_text(re.compile("Out of memory.*512 MiB"))
+    lab.dialog.get_by_role("button").last.click()  # JupyterLab's own word of a death
+    lab.assert_accessible()
+    lab.banner.get_by_role("button", name="Restart with small").click()
+    expect(lab.size_button).to_have_text("small")
+    expect(lab.banner).to_have_count(0)
+    lab.wait_for_kernel()
+    lab.run(f"print('fits', len(b'x' * {715 * MIB}) >> 20)")
+    expect(lab.outputs.last).to_have_text("fits 715")
+
+
+def test_an_unknown_preset_is_named_and_a_custom_size_can_be_chosen_by_keyboard(lab):
+    lab.go().open("foreign.ipynb", {"preset": MARKUP})
+    expect(lab.banner).to_contain_text(MARKUP)
+    button(lab.banner, "Change size…").press("Enter")
+    expect(lab.panel.get_by_role("alert")).to_contain_text(
+        f'"{MARKUP}", which is not a preset here'
+    )
+
+    keys = lab.page.keyboard
+    expect(lab.panel.get_by_role("radio").first).to_be_focused()
+    keys.press("ArrowUp")
+    for text in ("0.5", "1,5G"):
+        keys.press("Tab")
+        keys.type(text)
+    expect(lab.panel.get_by_role("alert")).to_contain_text("'1,5G' is not a size")
+    expect(button(lab.panel, "Apply")).to_be_disabled()
+    lab.assert_accessible()
+    keys.press("ControlOrMeta+a")
+    keys.type("300M")
+    expect(button(lab.panel, "Apply")).to_be_enabled()
+    for key in ("Tab", "Tab", "Enter"):
+        keys.press(key)
+    expect(lab.size_button).to_have_text("0.5 CPU · 300 MiB")
+    chosen = {"slots": {"cpu": "0.5", "mem": "300M", "gpu": "0"}}
+    wait_for(lambda: lab.saved_choice("foreign.ipynb") == chosen)
+    expect(lab.page.locator("img[src=x]")).to_have_count(0)
+
+
+def test_my_sessions_stop_from_anywhere_and_come_back_after_the_manager_does(lab, site):
+    hold(site, name=MARKUP)
+    lab.go().command("slots:show-sessions")
+    expect(lab.panel.get_by_role("listitem")).to_contain_text(MARKUP)
+
+    site.kill()
+    expect(lab.panel.get_by_role("alert")).to_contain_text("Not connected")
+    lab.assert_accessible()
+    site.start()
+    expect(lab.panel.get_by_role("alert")).to_have_count(0)
+
+    button(lab.panel, f"Stop {MARKUP}").click()
+    expect(lab.dialog).to_contain_text(MARKUP)
+    expect(lab.page.locator("img[src=x]")).to_have_count(0)
+    button(lab.dialog, "Stop").click()
+    expect(lab.panel).to_contain_text("You have no sessions.")
+    assert site.sessions() == []
+
+
+def test_notebook_7_moves_a_local_kernel_into_slots(lab):
+    lab.server.save("seven.ipynb", cells=[""], kernel="python3")
+    lab.go("notebooks/seven.ipynb").wait_for_kernel()
+    expect(lab.size_button).to_have_text("Choose size")
+    lab.size_button.click()
+    lab.option("medium").click()
+    lab.assert_accessible()
+    button(lab.panel, "Apply").click()
+    button(lab.dialog, "Change").click()
+    expect(lab.size_button).to_have_text("medium")
+    lab.wait_for_kernel()
+    lab.run(PRINT_LIMIT)
+    expect(lab.outputs.last).to_have_text(f"limit {4 * GIB}")
+    expect(lab.panel).to_contain_text("/ 4 GiB")

@@ -1,0 +1,130 @@
+"""What only a larger site has: quotas, groups, GPUs, images to pull, and the cluster view."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from jupyter_slots.core.machine import Measurements, Usage
+from jupyter_slots.core.messages import Heartbeat, Phase, Progress
+from jupyter_slots.core.sizes import GIB, MIB
+from tests.manager.harness import Bench
+from tests.tenancy.sites import share, variables_for
+from tests.waiting import wait_for
+
+from .lab import button, lab_server
+from .scenes import report_use
+
+MARKUP = "<img src=x onerror=alert(1)>"
+SITE = {
+    "settings": {"default_environment": "scipy", "accounts": "range", "home": "/tmp/{user}"},
+    "policies": {"default": {"slots": {"cpu": 4, "mem": "8G", "gpu": 1}, "max_sessions": 2}},
+    "scaling_groups": {"a100": {}},
+    "groups": {"class": {}, "vision": {"slots": {"gpu": 6}, "scaling_groups": ["a100"]}},
+    "users": {"student": {"groups": ["class", "vision"]}},
+    "environments": {"scipy": {"image": "scipy"}, MARKUP: {"image": "torch"}},
+}
+
+
+@pytest.fixture
+def bench(tmp_path):
+    with Bench(tmp_path / "manager") as bench:
+        yield bench
+
+
+@pytest.fixture
+def student(bench, tmp_path):
+    bench.client.apply(SITE)
+    with lab_server(tmp_path / "work", variables_for(bench.client, bench.url, "student")) as server:
+        yield server
+
+
+@pytest.fixture
+def admin(bench, tmp_path):
+    with lab_server(tmp_path / "work", variables_for(bench.client, bench.url, None)) as server:
+        yield server
+
+
+def test_a_user_chooses_a_place_and_sees_the_pull_the_quota_and_the_gpu(bench, student, visit):
+    bench.add_agent("cpu-1")
+    agent = bench.add_agent("gpu-1", gpus=2, scaling_group="a100")
+    agent.obedient = False
+    lab = visit(student).go()
+    expect(lab.card("small")).to_have_count(1)
+    lab.command("slots:choose")
+    expect(lab.option("small-gpu")).to_contain_text("Unavailable")
+    lab.panel.get_by_label("Group", exact=True).select_option("vision")
+    lab.panel.get_by_label("Scaling group").select_option("a100")
+    lab.panel.get_by_label("Environment").select_option(MARKUP)
+    lab.option("large-gpu").click()
+    expect(lab.option("large-gpu")).to_contain_text(re.compile("Unavailable.*quota"))
+    lab.option("small-gpu").click()
+    button(lab.panel, "New notebook").click()
+    button(lab.panel, "Start now").click()
+
+    plan = wait_for(lambda: agent.plans)[0]
+    assert plan.image == "torch"
+    chosen = {
+        "preset": "small-gpu",
+        "environment": MARKUP,
+        "group": "vision",
+        "scaling_group": "a100",
+    }
+    assert lab.saved_choice("Untitled.ipynb") == chosen
+    agent.report(plan.kernel_id, Phase.PULLING, progress=Progress(done=GIB, total=4 * GIB))
+    expect(lab.banner.get_by_role("progressbar")).to_have_attribute("aria-valuenow", "25")
+    own = lab.panel.get_by_role("group", name="Your quota")
+    expect(own.get_by_role("meter", name="Memory")).to_contain_text("2 GiB used, 6 GiB left")
+    expect(own.get_by_role("meter", name="Sessions")).to_contain_text("1 used, 1 left")
+    expect(lab.panel.get_by_role("group", name="vision")).to_contain_text("0.5 used, 5.5 left")
+    lab.assert_accessible()
+
+    agent.report(plan.kernel_id, Phase.RUNNING)
+    usage = Usage(cpu=0.5, mem=300 * MIB, gpu=0.25, gpu_mem=3 * GIB, gpu_mem_limit=8 * GIB)
+    agent.say(Heartbeat(measurements=Measurements(kernels={plan.kernel_id: usage})))
+    expect(lab.meter).to_contain_text("GPU 0.25 / 0.5")
+    expect(lab.meter).to_contain_text("GPU memory 3 GiB / 8 GiB")
+    expect(button(lab.panel, "Show the cluster")).to_have_count(0)
+    lab.set_theme("Dark")
+    lab.assert_accessible()
+
+
+def test_an_admin_runs_200_machines_and_2000_sessions_from_the_cluster_view(bench, admin, visit):
+    owners = [MARKUP, *(f"user-{number}" for number in range(9))]
+    clients = list(share(bench.client, bench.url, users={name: {} for name in owners}).values())
+    agents = [bench.add_agent(f"node-{n:03}", gpus=4, cpu=64, mem="36G") for n in range(200)]
+    for number in range(2000):
+        size = {"cpu": 4, "mem": "4G", "gpu": "0.25"}
+        bench.submit(clients[number % 10], name=f"job-{number:04}", slots=size)
+    report_use(agents[0])
+
+    lab = visit(admin).go()
+    lab.command("slots:show-sessions")
+    button(lab.panel, "Show the cluster").click()
+    for heading in ("Machines (200)", "Queue (200)", "Sessions (1800)"):
+        expect(lab.cluster.get_by_role("heading", name=heading)).to_be_visible()
+    assert lab.cluster.locator("*").count() < 3000
+    first = lab.cluster.get_by_role("listitem", name="node-000")
+    expect(first).to_contain_text(re.compile(r"CPU36 of 64 granted · [1-9][\d.]* used"))
+    expect(first.get_by_title(re.compile(r"^Core 0\n.+ 100%$"))).to_have_count(1)
+    expect(lab.cluster).to_contain_text(MARKUP)
+    expect(lab.page.locator("img[src=x]")).to_have_count(0)
+    lab.assert_accessible()
+
+    button(lab.cluster.get_by_label("Pages of machines"), "Next").click()
+    expect(lab.cluster.get_by_role("listitem").first).to_contain_text("node-012")
+    lab.cluster.get_by_role("textbox").fill("node-199")
+    last = lab.cluster.get_by_role("listitem")
+    button(last, "Pause").click()
+    expect(last).to_contain_text("Paused")
+    button(last, "Drain").click()
+    button(lab.dialog, "Drain").click()
+    expect(last).to_contain_text("Draining")
+    assert [agent.name for agent in bench.client.agents(status="DRAINING")] == ["node-199"]
+
+    lab.cluster.get_by_role("textbox").fill("job-1999")
+    button(lab.cluster, "Stop job-1999").click()
+    expect(lab.dialog).to_contain_text("belongs to user-8")
+    button(lab.dialog, "Stop").click()
+    expect(lab.cluster).to_contain_text("Nothing is waiting.")
+    assert [session.status for session in bench.client.sessions(name="job-1999")] == ["CANCELLED"]
