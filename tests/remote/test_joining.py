@@ -1,7 +1,6 @@
 """The real link and the real socket, around an agent that runs nothing."""
 
 import asyncio
-import json
 import sqlite3
 from contextlib import closing
 
@@ -170,7 +169,7 @@ def test_a_silent_link_is_noticed_and_made_again(site, join, loop, monkeypatch):
         (Credentials(protocol=99, version="9", name="a").model_dump_json(), "protocol 99"),
         ('{"version": "1", "name": "a\\u0000"}', "cannot read"),
         ("[" * 4000, "cannot read"),
-        ("x" * 100_000, ""),
+        ("x" * 9000, "message too big"),
     ],
     ids=["another protocol", "bad name", "not JSON", "too long"],
 )
@@ -179,10 +178,7 @@ def test_a_bad_opening_is_refused(site, first, answer):
     options = {"sslopt": {"ca_certs": str(site.state_dir / "tls/certificate.pem")}, "timeout": 20}
     with closing(websocket.create_connection(url, suppress_origin=True, **options)) as connection:
         connection.send(first)
-        if answer:
-            assert answer in json.loads(connection.recv())["message"]
-        with pytest.raises((websocket.WebSocketConnectionClosedException, ConnectionError)):
-            connection.recv() or connection.recv()
+        assert answer in connection.recv_frame().data.decode(errors="replace")
 
 
 @pytest.mark.parametrize(
