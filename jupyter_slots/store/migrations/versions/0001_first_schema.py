@@ -69,6 +69,29 @@ def upgrade() -> None:
     op.create_index(op.f("ix_events_session_id_id"), "events", ["session_id", "id"], unique=False)
     op.create_index(op.f("ix_events_user_id"), "events", ["user", "id"], unique=False)
     op.create_table(
+        "grants",
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("user", sa.Text(), nullable=False),
+        sa.Column("group", sa.Text(), nullable=True),
+        sa.Column("domain", sa.Text(), nullable=False),
+        sa.Column("slots", sa.Text(), nullable=False),
+        sa.Column("started_at", sa.Double(), nullable=False),
+        sa.Column("ended_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_grants")),
+    )
+    op.create_index(op.f("ix_grants_ended_at"), "grants", ["ended_at"], unique=False)
+    op.create_table(
+        "hourly_use",
+        sa.Column("hour", sa.Integer(), nullable=False),
+        sa.Column("user", sa.Text(), nullable=False),
+        sa.Column("group", sa.Text(), nullable=False),
+        sa.Column("domain", sa.Text(), nullable=False),
+        sa.Column("cpu_seconds", sa.Double(), nullable=False),
+        sa.Column("mem_seconds", sa.Double(), nullable=False),
+        sa.Column("gpu_seconds", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("hour", "user", "group", "domain", name=op.f("pk_hourly_use")),
+    )
+    op.create_table(
         "join_tokens",
         sa.Column("digest", sa.Text(), nullable=False),
         sa.Column("expires_at", sa.Double(), nullable=False),
@@ -108,6 +131,7 @@ def upgrade() -> None:
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("version", sa.Integer(), nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("notebook", sa.Text(), nullable=True),
         sa.Column("kind", sa.String(length=32), nullable=False),
         sa.Column("user", sa.Text(), nullable=False),
         sa.Column("group", sa.Text(), nullable=True),
@@ -116,7 +140,10 @@ def upgrade() -> None:
         sa.Column("spec", sa.Text(), nullable=False),
         sa.Column("sealed", sa.LargeBinary(), nullable=True),
         sa.Column("client", sa.Text(), nullable=True),
+        sa.Column("detached", sa.Boolean(), nullable=False),
         sa.Column("unwatched", sa.Boolean(), nullable=False),
+        sa.Column("unseen", sa.Boolean(), nullable=False),
+        sa.Column("renewed_at", sa.Double(), nullable=True),
         sa.Column("status", sa.String(length=32), nullable=False),
         sa.Column("reason", sa.Text(), nullable=False),
         sa.Column("cause", sa.String(length=32), nullable=True),
@@ -141,6 +168,12 @@ def upgrade() -> None:
     op.create_index(
         op.f("ix_sessions_status_number"), "sessions", ["status", "number"], unique=False
     )
+    op.create_index(
+        op.f("ix_sessions_user_notebook_number"),
+        "sessions",
+        ["user", "notebook", "number"],
+        unique=False,
+    )
     op.create_index(op.f("ix_sessions_user_number"), "sessions", ["user", "number"], unique=False)
     op.create_index(op.f("ix_sessions_user_stage"), "sessions", ["user", "stage"], unique=False)
     op.create_table(
@@ -161,15 +194,18 @@ def upgrade() -> None:
         sa.Column("agent", sa.Text(), nullable=False),
         sa.Column("slots", sa.Text(), nullable=False),
         sa.Column("devices", sa.Text(), nullable=False),
+        sa.Column("revision", sa.Integer(), nullable=False),
+        sa.Column("resize", sa.Text(), nullable=True),
+        sa.Column("tally", sa.Text(), nullable=True),
         sa.Column("inside", sa.Text(), nullable=True),
         sa.Column("generation", sa.Integer(), nullable=False),
         sa.Column("report", sa.Text(), nullable=True),
         sa.Column("allocated_at", sa.Double(), nullable=False),
+        sa.Column("sized_at", sa.Double(), nullable=True),
         sa.Column("released_at", sa.Double(), nullable=True),
         sa.ForeignKeyConstraint(
             ["session_number"], ["sessions.number"], name=op.f("fk_kernels_session_number")
         ),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_kernels")),
     )
-    op.create_index(op.f("ix_kernels_released_at"), "kernels", ["released_at"], unique=False)
     op.create_index(op.f("ix_kernels_session_number"), "kernels", ["session_number"], unique=False)
