@@ -7,6 +7,7 @@ from ..core.channels import Endpoint, LocalEndpoint
 from ..core.messages import Activity
 from .activity import ActivityWatch
 from .config import AgentConfig
+from .records import Record
 
 if TYPE_CHECKING:
     from .gateway import Gateway
@@ -28,17 +29,17 @@ class Access:
                 await gateway.start(self._config.state_path, self._address)
                 self._gateway = gateway
 
-    async def open(
-        self, kernel_id: str, generation: int, endpoint: LocalEndpoint, key: str, *, personal: bool
-    ) -> Endpoint:
+    async def open(self, kernel: Record, endpoint: LocalEndpoint, key: str) -> Endpoint:
         """Follow one process of a kernel, and return the endpoint for its clients."""
-        self.shut(kernel_id)
-        self._watches[kernel_id] = ActivityWatch(endpoint, key)
-        if personal:
+        self._watches[kernel.kernel_id] = ActivityWatch(endpoint, key)
+        if kernel.personal:
             return endpoint
         await self.start_gateway()
         assert self._gateway
-        return self._gateway.register(kernel_id, generation, endpoint, key)
+        return self._gateway.register(kernel.kernel_id, kernel.generation, endpoint, key)
+
+    def is_open(self, kernel_id: str) -> bool:
+        return kernel_id in self._watches
 
     def shut(self, kernel_id: str) -> None:
         if watch := self._watches.pop(kernel_id, None):

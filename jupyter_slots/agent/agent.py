@@ -117,8 +117,7 @@ class Agent:
         lives = (kernel.life for kernel in self._kernels.values())
         await asyncio.gather(*self._chores, *lives, return_exceptions=True)
         if services := getattr(self, "_services", None):
-            await services.access.close()
-            services.records.close()
+            await services.close()
 
     def _restore(self) -> list[Record]:
         records = self._services.records.load()
@@ -151,8 +150,9 @@ class Agent:
 
     async def _read_log(self, request: ReadLog) -> None:
         kernel = self._kernels.get(request.kernel_id)
+        live = kernel.log if kernel else None
         text, offset = await asyncio.to_thread(
-            self._services.logs.read, request.kernel_id, request.offset, kernel and kernel.log
+            self._services.logs.read, request.kernel_id, request.offset, live
         )
         self._say(LogChunk(request_id=request.request_id, text=text, next_offset=offset))
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from ..core.errors import SlotsError, UnavailableError
+from ..core.errors import InvalidError, SlotsError, UnavailableError
 from ..core.messages import Notice, Progress
 from ..core.plan import KernelPlan
 from .devices import Grant
@@ -30,14 +30,16 @@ async def place(
     stopped: asyncio.Event,
     pulling: Callable[[Progress | None], None],
 ) -> tuple[Supervisor, list[Notice]]:
+    if not plan.argv:
+        raise InvalidError("There is no command to run.")
     deadline, folder = time.monotonic() + _ENGINE_PATIENCE, services.folder(plan.kernel_id)
     while not stopped.is_set():
         try:
-            runtime = await asyncio.to_thread(services.runtimes.choose, plan, grant)
+            runtime = await services.in_pool(services.runtimes.choose, plan, grant)
             if plan.image:
                 await _unless(stopped, services.runtimes.docker.images.ensure(plan.image, pulling))
             # A stop waits for this, or it could pass the container that it should remove.
-            sandbox, pipes, notices = await asyncio.to_thread(
+            sandbox, pipes, notices = await services.in_pool(
                 _create, services, runtime, plan, grant, folder
             )
         except UnavailableError:
@@ -45,7 +47,7 @@ async def place(
                 raise
             await _unless(stopped, asyncio.sleep(_RETRY))
         else:
-            supervisor = Supervisor(runtime, sandbox, folder)
+            supervisor = Supervisor(runtime, sandbox, folder, services.pool)
             supervisor.attach(pipes)
             return supervisor, notices
     raise Abandoned
@@ -58,6 +60,11 @@ def _create(
     sandbox, pipes = runtime.create(plan, grant, folder)
     notices = services.machine.started(plan.kernel_id, sandbox.pid, sandbox.container_id)
     return sandbox, pipes, [*grant.notices, *sandbox.notices, *notices]
+
+
+def adopt(services: Services, sandbox: Sandbox) -> Supervisor:
+    runtime = services.runtimes.named(sandbox.runtime)
+    return Supervisor(runtime, sandbox, services.folder(sandbox.kernel_id), services.pool)
 
 
 def restore(services: Services, record: Record) -> None:

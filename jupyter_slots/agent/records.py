@@ -4,6 +4,7 @@ import fcntl
 import logging
 from pathlib import Path
 
+from ..core.channels import Endpoint
 from ..core.errors import ConflictError
 from ..core.fields import Message, new_id
 from ..core.messages import Exit, Notice
@@ -30,6 +31,7 @@ class Record(Message):
     notices: list[Notice] = []
 
     generation: int = 0
+    endpoint: Endpoint | None = None
     log_start: int = 0
     """Where this generation's output begins."""
     oom_kills: int = 0
@@ -45,10 +47,6 @@ class Record(Message):
     def of(cls, plan: KernelPlan) -> "Record":
         fields = {"kernel_id", "kind", "user", "personal", "inside", "generation"}
         return cls(**{name: getattr(plan, name) for name in fields})
-
-    @property
-    def job(self) -> str:
-        return f"{self.kernel_id}.{self.generation}"
 
 
 class Records:

@@ -1,8 +1,11 @@
 """What the kernels of one agent share."""
 
+import asyncio
 import socket
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from typing import TypeVar
 
 from ..core.messages import KernelReport
 from .access import Access
@@ -12,6 +15,10 @@ from .machine import Machine
 from .records import Records
 from .runtimes.choice import Runtimes
 from .runtimes.folder import KernelFolder
+
+T = TypeVar("T")
+
+_WORKERS = 6  # the engine starts containers no faster with more
 
 
 class Services:
@@ -28,6 +35,18 @@ class Services:
         self.machine = Machine(parent=config, personal=personal, state_dir=config.state_path)
         self.runtimes = Runtimes(config, self.records.agent_id, personal=personal)
         self.runtimes.discover(self.machine)
+        # Apart from the loop's own pool, so that a rush of starts holds up no heartbeat.
+        self.pool = ThreadPoolExecutor(_WORKERS, "runtime")
+
+    def in_pool(self, work: Callable[..., T], *arguments: object) -> Awaitable[T]:
+        return asyncio.get_running_loop().run_in_executor(self.pool, work, *arguments)
+
+    async def close(self) -> None:
+        await self.access.close()
+        # The next agent must not meet a sandbox that this one is still making.
+        await asyncio.to_thread(self.pool.shutdown, cancel_futures=True)
+        await asyncio.to_thread(self.runtimes.close)
+        self.records.close()
 
     def folder(self, kernel_id: str) -> KernelFolder:
         return KernelFolder(self.config.state_path, kernel_id)

@@ -5,8 +5,10 @@ import os
 import queue
 import sys
 import threading
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from pathlib import Path
 
+import psutil
 import zmq
 from jupyter_client import BlockingKernelClient
 from traitlets.config import Config
@@ -35,18 +37,34 @@ IPYKERNEL = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file
 IMAGE_IPYKERNEL = ["python", *IPYKERNEL[1:]]
 
 
+def is_running(text):
+    """Whether any process has this text in its command line."""
+    lines = (process.info["cmdline"] or [] for process in psutil.process_iter(["cmdline"]))
+    return any(text in word for line in lines for word in line)
+
+
+def containers_of(engine, plan):
+    label = f"org.jupyter.slots.kernel={plan.kernel_id}"
+    return engine.containers.list(all=True, filters={"label": label})
+
+
+def until_exists(path):
+    """A piece of shell script."""
+    return f"until [ -e {path} ]; do sleep 0.05; done"
+
+
 class Manager:
     """What a test asks of an agent, and all that the agent has said."""
 
-    personal = True
-
-    def __init__(self, home):
-        self.home = home
+    def __init__(self, folder, *, personal=True, settings=None, **options):
+        self.personal = personal
+        self.folder, self.home, self.state = folder, folder / "home", folder / "state"
+        self.options = {"state_dir": str(self.state), "address": "127.0.0.1"} | options
+        roomy = {"CpuPlugin": {"overcommit": 100}, "Machine": {"least_free_disk": "1M"}}
+        self.settings = Config(roomy | (settings or {}))
         self.said = []
-        home.mkdir(parents=True, exist_ok=True)
-
-    def send(self, message):
-        raise NotImplementedError
+        self.agent = None
+        self.home.mkdir(parents=True, exist_ok=True)
 
     def plan(self, *argv, mem=300, cpu=1, **fields):
         """A batch job if there is a command, else an ipykernel."""
@@ -134,26 +152,38 @@ class Manager:
     def offer(self):
         return [m.offer for m in self.all((Hello, Heartbeat)) if m.offer][-1]
 
-    def stop_all(self):
+    def shared_folder(self, plan):
+        return Path(self.options["state_dir"], "run", plan.kernel_id).resolve() / "io"
+
+    @contextmanager
+    def client(self, plan):
+        endpoint = self.reach(plan, Phase.RUNNING).endpoint
+        if not plan.personal:  # straight to the sockets behind the gateway
+            endpoint = IpcEndpoint(path=f"{self.shared_folder(plan)}/channel")
+        with closing(Client(endpoint, plan.key)) as client:
+            yield client
+
+    def evaluate(self, plan, code):
+        with self.client(plan) as client:
+            return client.run(code)
+
+    def close(self):
+        if self.agent is None:
+            self.start()
         known = {report.kernel_id: report for report in self.hello.kernels + self.all(KernelReport)}
         for report in known.values():
             self.send(Stop(kernel_id=report.kernel_id))
         for report in known.values():
             wait_for(lambda report=report: self.reports(report)[-1].phase == Phase.GONE)
+        self.leave()
 
 
 class Site(Manager):
-    def __init__(self, folder, *, personal=True, settings=None, **options):
-        super().__init__(folder / "home")
-        self.personal = personal
-        self.state = folder / "state"
-        self.options = {"state_dir": str(self.state), "address": "127.0.0.1"} | options
-        roomy = {"CpuPlugin": {"overcommit": 100}, "Machine": {"least_free_disk": "1M"}}
-        self.settings = Config(roomy | (settings or {}))
+    def __init__(self, folder, **options):
+        super().__init__(folder, **options)
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
-        self.agent = None
 
     def start(self, images=()):
         agent = Agent(AgentConfig(config=self.settings, **self.options), personal=self.personal)
@@ -179,32 +209,11 @@ class Site(Manager):
 
     def close(self):
         try:
-            if self.agent is None:
-                self.start()
-            self.stop_all()
-            self.leave()
+            super().close()
         finally:
             self._loop.call_soon_threadsafe(self._loop.stop)
             self._thread.join()
             self._loop.close()
-
-    @contextmanager
-    def client(self, plan):
-        endpoint = self.reach(plan, Phase.RUNNING).endpoint
-        if not plan.personal:  # straight to the sockets behind the gateway
-            endpoint = IpcEndpoint(path=f"{self.shared_folder(plan)}/channel")
-        client = Client(endpoint, plan.key)
-        try:
-            yield client
-        finally:
-            client.close()
-
-    def shared_folder(self, plan):
-        return (self.state / "run" / plan.kernel_id).resolve() / "io"
-
-    def evaluate(self, plan, code):
-        with self.client(plan) as client:
-            return client.run(code)
 
 
 class Client:

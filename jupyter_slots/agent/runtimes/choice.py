@@ -30,13 +30,17 @@ class Runtimes:
 
     def discover(self, machine: Machine) -> None:
         """Look for the engine and the devices, and check their health. It blocks."""
-        api = None
-        if self._config.runtime != "process":
-            with suppress(UnavailableError):
-                api = self.docker.api
+        if self._config.runtime == "process":
+            machine.discover(None)
+            return
+        try:
+            api = self.docker.api
+        except UnavailableError as error:
+            machine.discover(None, str(error))
+            return
         machine.discover(api)
         self.docker.info = machine.host.engine or {}
-        self.has_engine = api is not None
+        self.has_engine = True
         self.list_images()
 
     def list_images(self) -> None:
@@ -44,19 +48,15 @@ class Runtimes:
             with suppress(SlotsError):
                 self._images = self.docker.images.names()
 
+    def close(self) -> None:
+        if self.has_engine:
+            self.docker.close()
+
     def describe(self, offer: Offer) -> Offer:
         names = [self.docker.name] if self.has_engine else []
-        findings = offer.findings
         if self._processes_allowed and self._config.runtime != "docker":
             names.append(self.process.name)
-            findings = [  # it can take work without an engine
-                f.model_copy(update={"level": "warning"})
-                if (f.subject, f.level) == ("Docker", "error") and not self.has_engine
-                else f
-                for f in findings
-            ]
-        update = {"runtimes": names, "images": self._images, "findings": findings}
-        return offer.model_copy(update=update)
+        return offer.model_copy(update={"runtimes": names, "images": self._images})
 
     def choose(self, plan: KernelPlan, grant: Grant) -> Runtime:
         """It blocks. `UnavailableError` means that the engine may soon be back."""

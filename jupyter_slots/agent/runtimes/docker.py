@@ -1,7 +1,6 @@
 """Sandboxes that are Docker containers."""
 
 import os
-import sys
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from functools import cached_property
@@ -20,6 +19,7 @@ from ...core.statuses import Cause
 from ..cgroups import Cgroup
 from ..config import AgentConfig
 from ..devices import Grant
+from ..health import is_in_vm
 from . import members
 from .base import Pipes, Runtime, Sandbox
 from .engine import connect, explanation, reaching_engine
@@ -67,13 +67,11 @@ class DockerRuntime(Runtime):
 
     @property
     def in_vm(self) -> bool:
-        if self._config.engine_in_vm is not None:
-            return bool(self._config.engine_in_vm)
-        return sys.platform != "linux" or "Docker Desktop" in self.info.get("OperatingSystem", "")
+        return is_in_vm(self.info, self._config)
 
     def create(self, plan: KernelPlan, grant: Grant, folder: KernelFolder) -> tuple[Sandbox, Pipes]:
         folder.make(plan.identity)
-        view = FileView(plan, folder)
+        view = FileView(plan, folder, self._config.state_path)
         layered = plan.catalogued and not plan.image
         layered = layered and make_layer(plan, folder.shared / "layer", f"{SHARED}/layer")
         for mount in grant.mounts:
@@ -137,13 +135,17 @@ class DockerRuntime(Runtime):
             for container in self.api.containers(all=True, filters=ours):
                 if not is_known(container["Labels"].get(KERNEL_LABEL, "")):
                     self._remove(container["Id"])
-            self._networks.remove_unused()
+            self._networks.tidy()
+
+    def close(self) -> None:
+        with suppress(SlotsError), reaching_engine():
+            self._networks.tidy(spare_recent=False)
+        self._client.close()
 
     def _name(self, kernel_id: str) -> str:
         return f"jupyter-slots-{self._agent_id[:8]}-{kernel_id}"
 
     def _options(self, plan: KernelPlan, grant: Grant, view: FileView) -> dict[str, Any]:
-        hidden = view.places_of([*plan.hidden, str(self._config.state_path)])
         defaults = {"pids_limit": self._config.max_processes} | self._network_options(plan)
         essentials = self._user_options(plan) | {
             "name": self._name(plan.kernel_id),
@@ -166,7 +168,7 @@ class DockerRuntime(Runtime):
                 "org.jupyter.slots.grant": grant.label,
             },
             "mounts": [DockerMount(m.target, m.source, "bind", m.read_only) for m in view.mounts],
-            "tmpfs": dict.fromkeys(hidden, "ro,mode=755") | {SECRETS: "size=1m,mode=1777"},
+            "tmpfs": dict.fromkeys(view.masks(), "ro,mode=755") | {SECRETS: "size=1m,mode=1777"},
         }
         return _merged(defaults, plan.container_options, grant.container_options, essentials)
 

@@ -21,7 +21,7 @@ _MEMORY = Path("/dev/shm")
 
 
 class KernelFolder:
-    """`root` is the agent's. The kernel's owner can write in `shared`, so nothing there is trusted."""
+    """`root` is the agent's. The owner can write in `shared`, so nothing there is trusted."""
 
     def __init__(self, state: Path, kernel_id: str) -> None:
         self._entry = state / "run" / kernel_id

@@ -54,7 +54,10 @@ def _fill_in(plan: KernelPlan, connection_file: str) -> list[str]:
 
 def _variables(plan: KernelPlan, sandbox: Sandbox) -> dict[str, str]:
     owner = plan.identity
-    variables = {"HOME": owner.home, "USER": owner.name, "LOGNAME": owner.name} | plan.variables
+    variables = {"HOME": owner.home, "USER": owner.name, "LOGNAME": owner.name}
+    if plan.kind == "batch":
+        variables["PYTHONUNBUFFERED"] = "1"  # so that its log can be followed
+    variables |= plan.variables
     if not plan.image and (plan.personal or plan.catalogued):
         variables |= conda_variables(plan)
     for name, granted in sandbox.variables.items():

@@ -8,6 +8,7 @@ container's network namespace, so it ends with the container and nothing about i
 import re
 import socket
 import subprocess
+import time
 from collections import Counter
 from ipaddress import IPv4Address
 
@@ -77,9 +78,20 @@ def join_members(plan: KernelPlan, pid: int) -> None:
         f"type vxlan id {_network_id(plan, rank)} dstport {VXLAN_PORT} nolearning"
     )
     address = f"address add {_FIRST_ADDRESS + rank}/23 dev {INTERFACE}"
-    run_tool(["ip", "-batch", "-"], device)
+    _add_device(device)
     run_tool([*inside, "ip", "-batch", "-"], f"{address}\nlink set {INTERFACE} up")
     run_tool([*inside, "bridge", "-batch", "-"], "\n".join(table))
+
+
+def _add_device(command: str) -> None:
+    """The session that had this port last keeps its ids until Linux has reaped its namespaces."""
+    for delay in (0.1, 0.3, 1, 3, 10, 0):
+        try:
+            return run_tool(["ip", "-batch", "-"], command)
+        except SlotsError as error:
+            if not delay or "exists" not in str(error):
+                raise
+            time.sleep(delay)
 
 
 def run_tool(command: list[str], lines: str = "") -> None:

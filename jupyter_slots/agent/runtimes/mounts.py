@@ -4,13 +4,15 @@ import glob
 import grp
 import os
 import re
+import stat
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 from ...core.messages import Notice
 from ...core.plan import Identity, KernelPlan, Mount
-from .environments import environment_folders, named_paths
+from .environments import environment_folders, named_paths, resource_paths
 from .folder import KernelFolder, make_owned_folder, write_public
 from .sources import prepare_source
 
@@ -18,56 +20,36 @@ PROGRAM_FOLDERS = ("bin", "lib", "lib32", "lib64", "libx32")
 """At the root: links into /usr on most systems, and folders on older ones."""
 
 # What programs read in /etc. The rest stays out: it is where a machine keeps its secrets.
-_SETTINGS = [
-    "alternatives",
-    "ld.so.cache",
-    "localtime",
-    "os-release",
-    "services",
-    "protocols",
-    "mime.types",
-    "fonts",
-    "ssl/certs",
-    "ssl/openssl.cnf",
-    "pki/tls/certs",
-    "pki/ca-trust",
-    "ca-certificates",
-    "crypto-policies",
-    "python3*",
-    "R",
-    "java*",
-    "OpenCL",
-    "texmf",
-    "matplotlibrc",
-    "ImageMagick*",
-    "pip.conf",
-    "gitconfig",
-]
-_OWNER_SETTINGS = ["ssh/ssh_config", "krb5.conf", "conda", "uv", "jupyter", "ipython", "odbc*.ini"]
+_SETTINGS = """
+    alternatives ld.so.cache localtime os-release services protocols mime.types fonts
+    ssl/certs ssl/openssl.cnf pki/tls/certs pki/ca-trust crypto-policies
+    python3* R java* OpenCL texmf matplotlibrc ImageMagick* pip.conf gitconfig
+"""
+_OWNER_SETTINGS = "ssh/ssh_config krb5.conf conda uv jupyter ipython odbc*.ini"
 _SYSTEM_DATA = ("/var/lib/texmf", "/nix/store")
-# A container has its own of these, and could not run with the host's in their place.
-_RESERVED = {"/", "/etc", "/run", "/var", "/usr", "/boot", "/sbin"} | {
-    f"/{name}" for name in PROGRAM_FOLDERS
-}
-_VIRTUAL = ("/proc", "/sys", "/dev", "/sbin")
+
+Access = Literal["write", "if owned", "read", "read only"]
+"""`if owned` allows writing to what the owner owns; `read` leaves a writable mount as it is."""
 
 
 class FileView:
     """The mounts of one container. Making it creates the folders that the plan says to."""
 
-    def __init__(self, plan: KernelPlan, folder: KernelFolder) -> None:
+    def __init__(self, plan: KernelPlan, folder: KernelFolder, state: Path) -> None:
         self.notices: list[Notice] = []
         self._plan = plan
         self._mounts: dict[str, Mount] = {}
+        self._hidden = {os.path.realpath(p) for p in (*plan.hidden, state) if os.path.isdir(p)}
         if not plan.image:
             self._add_system()
         self._add_planned()
-        if plan.personal and plan.cwd:
-            self._expose([Path(plan.cwd)])
-        if not plan.image and plan.personal:
-            self._expose([*environment_folders(plan), *named_paths(plan)], if_owned=True)
-        elif not plan.image and plan.catalogued:
-            self._expose(environment_folders(plan), read_only=True)
+        if plan.personal:
+            self._expose([Path(plan.cwd or "")])
+            if not plan.image:
+                self._expose([*environment_folders(plan), *named_paths(plan)], "if owned")
+            self._expose(resource_paths(plan), "read")
+        elif plan.catalogued and not plan.image:
+            self._expose(environment_folders(plan), "read only")
         self._add_accounts(folder)
 
     @property
@@ -78,19 +60,18 @@ class FileView:
         target = os.path.normpath(target)
         self._mounts[target] = Mount(source=str(source), target=target, read_only=read_only)
 
-    def places_of(self, hidden: Iterable[str]) -> list[str]:
-        """Everywhere in the container that these folders of the host would show."""
-        folders = {os.path.realpath(path) for path in hidden if os.path.isdir(path)}
+    def masks(self) -> list[str]:
+        """Everywhere in the container that a hidden folder of the host would show."""
         places = {
             str(Path(mount.target, os.path.relpath(folder, mount.source)))
             for mount in self._mounts.values()
-            for folder in folders
-            if _within(folder, mount.source) and folder != mount.source
+            for folder in self._hidden
+            if _within(folder, mount.source)
         }
         return [p for p in places if not any(_within(p, q) and p != q for q in places)]
 
     def _add_system(self) -> None:
-        names = _SETTINGS + _OWNER_SETTINGS * self._plan.personal
+        names = f"{_SETTINGS} {_OWNER_SETTINGS if self._plan.personal else ''}".split()
         settings = (path for name in names for path in glob.glob(f"/etc/{name}"))
         programs = (f"/{name}" for name in PROGRAM_FOLDERS if not os.path.islink(f"/{name}"))
         for path in ("/usr", *programs, *settings, *_SYSTEM_DATA):
@@ -104,35 +85,36 @@ class FileView:
                     text = f"{mount.target} is missing: this machine has no {mount.source}."
                     self.notices.append(Notice(id=f"missing-{mount.target}", text=text))
             elif self._plan.personal and mount.source == mount.target:
-                self._expose(_mountable(Path(mount.source)), read_only=mount.read_only)
-            else:
-                self.add(os.path.realpath(mount.source), mount.target, read_only=mount.read_only)
+                access: Access = "read only" if mount.read_only else "write"
+                self._expose(_mountable(Path(mount.source)), access)
+            elif not self._is_hidden(real := os.path.realpath(mount.source)):
+                self.add(real, mount.target, read_only=mount.read_only)
 
-    def _expose(
-        self, paths: Iterable[Path], *, read_only: bool = False, if_owned: bool = False
-    ) -> None:
+    def _expose(self, paths: Iterable[Path], access: Access = "write") -> None:
         """Make these paths lead where they do on the host, even by way of a link."""
         for path in sorted({os.path.normpath(path) for path in paths if path.is_absolute()}):
-            real = os.path.realpath(path)
-            if real in _RESERVED or any(_within(real, virtual) for virtual in _VIRTUAL):
-                continue
             with suppress(OSError):
-                owned = os.stat(real).st_uid == self._plan.identity.uid
-                locked = read_only or (if_owned and not owned)
-                for target in (path, real):
-                    if self._needs_mount(target, locked, catalogued=read_only, real=real):
-                        self.add(real, target, read_only=locked)
+                real, found = os.path.realpath(path), os.stat(path)
+                plain = stat.S_ISDIR(found.st_mode) or stat.S_ISREG(found.st_mode)
+                if plain and not _is_reserved(real) and not self._is_hidden(real):
+                    owned = access == "if owned" and found.st_uid == self._plan.identity.uid
+                    self._show(path, real, access, writable=owned or access == "write")
 
-    def _needs_mount(self, target: str, locked: bool, *, catalogued: bool, real: str) -> bool:
-        if any(_within(target, f"/{name}") for name in (*PROGRAM_FOLDERS, "sbin")):
-            return False
-        if (holder := self._holder(target)) is None:
-            return True
-        if target != real:  # the link is in sight already
-            return False
-        if holder.read_only:  # of /usr, only what is installed by hand may be written
-            return not locked and (holder.target != "/usr" or _within(target, "/usr/local"))
-        return catalogued
+    def _show(self, path: str, real: str, access: Access, *, writable: bool) -> None:
+        if path != real and not self._holder(path) and not _is_reserved(path):
+            self.add(real, path, read_only=not writable)
+        if (holder := self._holder(real)) is None:
+            needed = True
+        elif holder.read_only:  # of the system, only what is installed by hand may be written
+            system = _within(real, "/etc") or _within(real, "/usr")
+            needed = writable and (not system or _within(real, "/usr/local"))
+        else:
+            needed = access == "read only"
+        if needed:
+            self.add(real, real, read_only=not writable)
+
+    def _is_hidden(self, real: str) -> bool:
+        return any(_within(real, folder) for folder in self._hidden)
 
     def _holder(self, target: str) -> Mount | None:
         holders = (mount for mount in self._mounts.values() if _within(target, mount.target))
@@ -140,7 +122,7 @@ class FileView:
 
     def _add_accounts(self, folder: KernelFolder) -> None:
         owner = self._plan.identity
-        if not self._holder(owner.home) and owner.home not in _RESERVED:
+        if not self._holder(owner.home) and not _is_reserved(owner.home):
             self.add(make_owned_folder(folder.root / "home", owner), owner.home)
         passwd, group = _accounts(owner, "/bin/sh" if self._plan.image else "/bin/bash")
         if self._plan.personal and not self._plan.image:  # so that other people's files have names
@@ -148,6 +130,12 @@ class FileView:
             group = Path("/etc/group").read_text() + group
         for name, text in (("passwd", passwd), ("group", group)):
             self.add(write_public(folder.root / name, text), f"/etc/{name}", read_only=True)
+
+
+def _is_reserved(path: str) -> bool:
+    """A container has its own of these, and could not run with the host's in their place."""
+    trees = ("proc", "sys", "dev", "sbin", *PROGRAM_FOLDERS)
+    return path in ("/", "/etc", "/run", "/var", "/usr") or path.split("/")[1] in trees
 
 
 def _mountable(folder: Path) -> Iterator[Path]:

@@ -1,6 +1,7 @@
 """One bridge network for each user of a shared site. Docker keeps bridges apart."""
 
 import hashlib
+import socket
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
@@ -24,40 +25,42 @@ class Networks:
         self._labels = labels
         self._range = IPv4Network(subnets)
         self._lock = threading.Lock()
-        self._wanted: set[str] = set()
+        self._recent: set[str] = set()
 
     def of_user(self, user: str) -> str:
         digest = hashlib.sha256(repr((self._labels, user)).encode()).hexdigest()
         name = f"jupyter-slots-{digest[:20]}"
         with self._lock:
-            self._wanted.add(name)
+            self._recent.add(name)
             try:
                 self._api.inspect_network(name)
             except NotFound:
-                self._create(name)
+                self._guard_members(self._create(name))
         return name
 
-    def remove_unused(self) -> None:
-        """Remove those that are empty, and that no kernel has asked for since the last call."""
+    def tidy(self, *, spare_recent: bool = True) -> None:
+        """Remove the empty ones, but for those that a kernel has asked for since the last call."""
         filters = {"label": [f"{name}={value}" for name, value in self._labels.items()]}
         with self._lock:
-            wanted, self._wanted = self._wanted, set()
-            for network in self._api.networks(filters=filters):
-                if network["Name"] not in wanted:
+            spared, self._recent = self._recent if spare_recent else set(), set()
+            networks = self._api.networks(filters=filters)
+            for network in networks[:1]:
+                self._guard_members(network["Id"])  # a reboot or a firewall's reload undoes it
+            for network in networks:
+                if network["Name"] not in spared:
                     with suppress(APIError):  # the engine refuses while a container uses it
                         self._api.remove_network(network["Id"])
 
-    def _create(self, name: str) -> None:
-        self._guard_member_networks()
+    def _create(self, name: str) -> str:
         for subnet in self._free_subnets():
             ipam = IPAMConfig(pool_configs=[IPAMPool(subnet=str(subnet))])
             try:
-                self._api.create_network(name, "bridge", ipam=ipam, labels=self._labels)
+                made = self._api.create_network(name, "bridge", ipam=ipam, labels=self._labels)
             except APIError as error:
                 if "overlap" not in str(error):  # else another agent took it just now
                     raise
             else:
-                return
+                return made["Id"]
         raise SlotsError(
             f"This machine has no subnet left in {self._range} for another user's kernels. "
             "An admin can widen AgentConfig.kernel_subnets."
@@ -70,8 +73,10 @@ class Networks:
             if not any(subnet.overlaps(other) for other in taken):
                 yield subnet
 
-    def _guard_member_networks(self) -> None:
+    def _guard_members(self, network_id: str) -> None:
         """No kernel may send packets that pass for those between a session's members."""
+        if f"br-{network_id[:12]}" not in (name for _, name in socket.if_nameindex()):
+            return  # the engine has another firewall than ours
         rule = ["PREROUTING", "-s", str(self._range), "-p", "udp", "--dport", str(VXLAN_PORT)]
         iptables = ["iptables", "--wait", "--table", "mangle"]
         try:

@@ -5,7 +5,8 @@ import os
 import re
 import shlex
 from collections.abc import Callable
-from dataclasses import dataclass
+from concurrent.futures import Executor
+from contextlib import suppress
 
 from ...core.errors import UnavailableError
 from ...core.messages import Exit
@@ -19,26 +20,17 @@ _KEPT_OUTPUT = 2000
 _FRAME_HEADER = 8
 
 
-@dataclass(frozen=True)
-class JobState:
-    """What has become of one generation of one kernel."""
-
-    started: bool
-    code: int | None = None
-    oom_kills: int = 0
-    failure: str | None = None
-    """Why the program never ran."""
-
-
 class Supervisor:
     """Stays connected for as long as the sandbox lives, through restarts of its engine.
 
-    A command that was sent may be lost with a connection, so callers repeat theirs when
-    `connections` rises. The supervisor starts no job twice.
+    A command may be lost with a connection, so callers repeat theirs when `connections` rises.
     """
 
-    def __init__(self, runtime: Runtime, sandbox: Sandbox, folder: KernelFolder) -> None:
-        self.runtime, self.sandbox, self.folder = runtime, sandbox, folder
+    def __init__(
+        self, runtime: Runtime, sandbox: Sandbox, folder: KernelFolder, pool: Executor
+    ) -> None:
+        self.sandbox, self.folder = sandbox, folder
+        self._runtime, self._pool = runtime, pool
         self.listeners: set[Callable[[], None]] = set()
         self.connections = 0
         self.key: str | None = None
@@ -76,13 +68,22 @@ class Supervisor:
         self.key = key
         self.send("remember", key)
 
-    def state(self, job: str) -> JobState:
-        if ended := re.fullmatch(r"(\d{1,3}) (\d{1,9})\n", self.folder.read(f"{job}.exit") or ""):
-            return JobState(True, int(ended[1]), int(ended[2]), self.folder.read(f"{job}.failed"))
-        return JobState(self.folder.read(f"{job}.started") is not None)
+    @property
+    def oom_kills(self) -> int:
+        return self._runtime.oom_kills(self.sandbox)
 
-    def drained(self, job: str) -> bool:
-        return self.folder.read(f"{job}.drained") is not None
+    async def until(self, condition: Callable[[], bool], patience: float) -> None:
+        """Wait for something that the supervisor will announce, for as long as it lives."""
+        told = asyncio.Event()
+        self.listeners.add(told.set)
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(patience):
+                    while not (condition() or self.end):
+                        told.clear()
+                        await told.wait()
+        finally:
+            self.listeners.discard(told.set)
 
     def close(self) -> None:
         if self._reconnecting:
@@ -91,7 +92,9 @@ class Supervisor:
 
     async def _try_connecting(self) -> bool:
         try:
-            found = await asyncio.to_thread(self.runtime.connect, self.sandbox, self.folder)
+            found = await self._loop.run_in_executor(
+                self._pool, self._runtime.connect, self.sandbox, self.folder
+            )
         except UnavailableError:
             return False
         if isinstance(found, Exit):
