@@ -33,11 +33,11 @@ class Conduit:
         former: list[str],
         limit: int,
         lifetime: float,
-        on_close: Callable[[str], object],
+        on_change: Callable[["Conduit"], object],
     ) -> None:
         self.id = new_id()
         self._loop = asyncio.get_running_loop()
-        self._sockets, self._lifetime, self._on_close = sockets, lifetime, on_close
+        self._sockets, self._lifetime, self._on_change = sockets, lifetime, on_change
         self._unacked = _Unacknowledged(limit)
         self._received = self._silent_ticks = 0
         self._writer: asyncio.StreamWriter | None = None
@@ -65,6 +65,10 @@ class Conduit:
     def attached(self) -> bool:
         return self._writer is not None
 
+    @property
+    def closed(self) -> bool:
+        return not self._sources
+
     async def serve(
         self,
         greeting: Greeting,
@@ -90,7 +94,7 @@ class Conduit:
                 self._detach()
 
     def close(self) -> None:
-        if not self._sources:
+        if self.closed:
             return
         self._relay_all()
         for _, source in self._sources:
@@ -101,7 +105,7 @@ class Conduit:
         if writer := self._writer:
             self._writer = None
             writer.close()
-        self._on_close(self.id)
+        self._on_change(self)
 
     def _attach(self, greeting: Greeting, writer: asyncio.StreamWriter) -> None:
         if self.id in greeting.conduits:
@@ -112,6 +116,7 @@ class Conduit:
         self._write(tunnel.encode_message(Kind.ADMISSION, admission), *self._unacked.packets())
         self._set_timer(tunnel.TICK, self._tick)
         self._relay_all()
+        self._on_change(self)
 
     def _detach(self) -> None:
         if self._writer is None:
@@ -122,6 +127,7 @@ class Conduit:
             self._unacked.add(Kind.LOSS, [])
         self._set_timer(self._lifetime, self.close)
         self._loop.call_soon(self._relay_all)
+        self._on_change(self)
 
     def _tick(self) -> None:
         self._silent_ticks += 1
@@ -162,7 +168,7 @@ class Conduit:
 
     def _relay(self, kind: Kind, source: zmq.Socket[bytes]) -> None:
         packets = []
-        while self._sources and has_input(source) and self._has_room():
+        while not self.closed and has_input(source) and self._has_room():
             if len(packets) == _BATCH:
                 self._loop.call_soon(self._relay, kind, source)
                 break

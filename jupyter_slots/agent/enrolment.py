@@ -3,6 +3,7 @@
 import ipaddress
 import re
 import socket
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 from urllib.parse import urlsplit
@@ -18,9 +19,22 @@ _FILE = "enrolment.json"
 _URL = re.compile(r"(https?://[^\s#?@]+?)/*(?:#sha256=([0-9a-f]{64}))?", re.IGNORECASE)
 
 
-class Enrolment(Message):
-    manager: str = ""
+class ManagerAddress(Message):
+    url: str
     fingerprint: str | None = None
+
+    @property
+    def host(self) -> str:
+        return str(urlsplit(self.url).hostname)
+
+    @property
+    def socket_url(self) -> str:
+        return "ws" + self.url.removeprefix("http") + SOCKET_PATH
+
+
+class Enrolment(Message):
+    managers: list[ManagerAddress] = []
+    """More than one where there are standbys."""
     name: Name
     scaling_group: Name
     address: str = ""
@@ -43,43 +57,54 @@ class Enrolment(Message):
     def save(self, state_dir: Path) -> None:
         write_private(state_dir / _FILE, self.model_dump_json())
 
-    def directed(self, url: str, token: Token | None) -> Self:
-        """Pointed at `url`. A pin in the URL wins over the token's, which wins over the old one."""
-        match = _URL.fullmatch(url.strip())
-        try:
-            parts = urlsplit(match[1] if match else "")
-            usable = parts.hostname and parts.hostname.encode("idna") and parts.port != 0
-        except ValueError:
-            usable = False
-        if not match or not usable:
-            raise InvalidError(
-                f"The manager's URL {url!r} cannot be read. Write it like https://HOST:8830."
-            )
-        fingerprint = match[2] or (token.fingerprint if token else self.fingerprint)
-        if parts.scheme == "http":
-            if fingerprint:
+    def directed(self, urls: str | None, token: Token | None) -> Self:
+        """Pointed at these managers, with commas between them, or else at those that it knows.
+
+        A pin in a URL wins over the token's, which wins over an old one.
+        """
+        if not urls:
+            return self
+        pins = {manager.url: manager.fingerprint for manager in self.managers}
+        usual = token.fingerprint if token else next(iter(pins.values()), None)
+        managers = []
+        for typed in urls.split(","):
+            url, pin = _parse(typed)
+            pin = pin or (usual if token else pins.get(url, usual))
+            managers.append(self._checked(ManagerAddress(url=url, fingerprint=pin)))
+        return self.model_copy(update={"managers": managers})
+
+    def own_address(self) -> str:
+        """This machine's address on the way to a manager, or "" if there is no way just now."""
+        for manager in self.managers:
+            with suppress(OSError):
+                found = socket.getaddrinfo(manager.host, 1, type=socket.SOCK_DGRAM)
+                family, kind, _, _, address = min(found, key=lambda f: f[0] != socket.AF_INET)
+                with socket.socket(family, kind) as trial:
+                    trial.connect(address)  # which sends nothing
+                    return str(trial.getsockname()[0])
+        return ""
+
+    def _checked(self, manager: ManagerAddress) -> ManagerAddress:
+        if manager.url.startswith("http:"):
+            if manager.fingerprint:
                 raise InvalidError("This manager uses TLS. Begin its URL with https://.")
-            if not self.tls_waived and not _is_loopback(str(parts.hostname)):
+            if not self.tls_waived and not _is_loopback(manager.host):
                 raise InvalidError(
                     "Over http:// anyone on the network could command this machine. Use https://, "
                     "or pass --no-tls on a network that you trust."
                 )
-        return self.model_copy(update={"manager": parts.geturl(), "fingerprint": fingerprint})
+        return manager
 
-    @property
-    def socket_url(self) -> str:
-        return "ws" + self.manager.removeprefix("http") + SOCKET_PATH
 
-    def own_address(self) -> str:
-        """This machine's address on the way to the manager, or "" if there is no way just now."""
-        try:
-            found = socket.getaddrinfo(urlsplit(self.manager).hostname, 1, type=socket.SOCK_DGRAM)
-            family, kind, _, _, address = min(found, key=lambda f: f[0] != socket.AF_INET)
-            with socket.socket(family, kind) as trial:
-                trial.connect(address)  # which sends nothing
-                return str(trial.getsockname()[0])
-        except OSError:
-            return ""
+def _parse(typed: str) -> tuple[str, str | None]:
+    if match := _URL.fullmatch(typed.strip()):
+        with suppress(ValueError):
+            parts = urlsplit(match[1])
+            if parts.hostname and parts.hostname.encode("idna") and parts.port != 0:
+                return parts.geturl(), match[2]
+    raise InvalidError(
+        f"The manager's URL {typed!r} cannot be read. Write it like https://HOST:8830."
+    )
 
 
 def _is_loopback(host: str) -> bool:

@@ -5,10 +5,11 @@ import hmac
 import logging
 import socket
 import ssl
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from traitlets import Float, Int, Unicode
 from traitlets.config import Configurable
@@ -31,12 +32,29 @@ _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 log = logging.getLogger(__name__)
 
 
+class Carrier(Protocol):
+    async def serve(
+        self,
+        greeting: Greeting,
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
+        decoder: Decoder,
+    ) -> None:
+        """Carry on over a connection that has shown its ticket, until it ends."""
+
+
 @dataclass
 class _Kernel:
     route: str
     endpoint: LocalEndpoint
     key: str = field(repr=False)
+    on_presence: Callable[[bool], object]
     conduits: dict[str, Conduit] = field(default_factory=dict)
+
+    def note(self, changed: Conduit) -> None:
+        if changed.closed:
+            del self.conduits[changed.id]
+        self.on_presence(any(conduit.attached for conduit in self.conduits.values()))
 
 
 class Gateway(Configurable):
@@ -83,15 +101,23 @@ class Gateway(Configurable):
         self._server = await asyncio.start_server(self._serve, sock=listener)
 
     def register(
-        self, kernel_id: str, generation: int, endpoint: LocalEndpoint, key: str
+        self,
+        kernel_id: str,
+        generation: int,
+        endpoint: LocalEndpoint,
+        key: str,
+        on_presence: Callable[[bool], object] = lambda present: None,
     ) -> TunnelEndpoint:
-        """Offer one process of a kernel, in place of any earlier one. It may be repeated."""
+        """Offer one process of a kernel, in place of any earlier one. It may be repeated.
+
+        `on_presence` is told whether any client is attached, whenever that may have changed.
+        """
         if not key:
             raise InvalidError("A kernel on another machine needs a key. Set Session.key.")
         route = f"{kernel_id}.{generation}"
         if (known := self._kernels.get(kernel_id)) is None or known.route != route:
             self.unregister(kernel_id)
-            self._kernels[kernel_id] = _Kernel(route, endpoint, key)
+            self._kernels[kernel_id] = _Kernel(route, endpoint, key, on_presence)
         return self._here.model_copy(update={"route": route})
 
     def unregister(self, kernel_id: str) -> None:
@@ -107,6 +133,10 @@ class Gateway(Configurable):
             writer.transport.abort()
         for kernel_id in list(self._kernels):
             self.unregister(kernel_id)
+
+    async def carrier(self, greeting: Greeting) -> Carrier:
+        """What takes this client's connection. Raises the refusal that the client is sent."""
+        return await self._conduit(self._check(greeting), greeting)
 
     def _listen(self, record: Path, address: str) -> socket.socket:
         ip = self.ip or (address if address in _LOOPBACK else "")
@@ -129,15 +159,15 @@ class Gateway(Configurable):
         decoder = Decoder(tunnel.MAX_GREETING)
         try:
             with suppress(OSError, ValueError, SlotsError, asyncio.CancelledError):
-                conduit, greeting = await self._admit(reader, writer, decoder)
+                carrier, greeting = await self._admit(reader, writer, decoder)
                 decoder.limit = tunnel.MAX_MESSAGE
-                await conduit.serve(greeting, reader, writer, decoder)
+                await carrier.serve(greeting, reader, writer, decoder)
         finally:
             writer.close()
 
     async def _admit(
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, decoder: Decoder
-    ) -> tuple[Conduit, Greeting]:
+    ) -> tuple[Carrier, Greeting]:
         if len(self._strangers) >= _MAX_STRANGERS:
             oldest = next(iter(self._strangers))
             del self._strangers[oldest]
@@ -146,7 +176,7 @@ class Gateway(Configurable):
         try:
             async with asyncio.timeout(_GREETING_TIME):
                 greeting = await _greeting(reader, writer, decoder, self._tls)
-                return await self._conduit(self._check(greeting), greeting), greeting
+                return await self.carrier(greeting), greeting
         except SlotsError as error:
             writer.write(tunnel.encode(Kind.REFUSAL, 0, [error.code.encode(), str(error).encode()]))
             raise
@@ -183,7 +213,7 @@ class Gateway(Configurable):
             former=greeting.conduits,
             limit=self.buffer_size,
             lifetime=self.buffer_lifetime,
-            on_close=kernel.conduits.pop,
+            on_change=kernel.note,
         )
         kernel.conduits[made.id] = made
         return made

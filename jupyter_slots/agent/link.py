@@ -1,40 +1,38 @@
-"""An agent's websocket to its manager. The agent dials, so its machine opens no port for it."""
+"""An agent's link to its manager. The agent dials, so its machine opens no port for it."""
 
 import asyncio
 import logging
 import random
-import ssl
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, NoReturn, Protocol
-
-from pydantic import Field, TypeAdapter, ValidationError
-from tornado.httpclient import HTTPClientError, HTTPRequest
-from tornado.iostream import StreamBufferFullError
-from tornado.websocket import WebSocketClientConnection, WebSocketError, websocket_connect
+from typing import NamedTuple, NoReturn, Protocol
 
 from .. import __version__
-from ..core import tls
-from ..core.errors import ForbiddenError, SlotsError, UnavailableError, error_from_code
-from ..core.fields import Message, describe_problems
-from ..core.joining import MAX_MESSAGE, MAX_UNSENT, Credentials, Token, Verdict
+from ..core.errors import ForbiddenError, SlotsError, UnavailableError
+from ..core.joining import Credentials, Token, Verdict
 from ..core.messages import FromAgent, Hello, KernelReport, Phase, Stop, ToAgent
-from .enrolment import Enrolment
+from .enrolment import Enrolment, ManagerAddress
+from .wire import Wire
 
-PING_INTERVAL = 4.0
-_SILENT_PINGS = 4  # then the link is dead
-_CONNECT_TIME = 10
 _JOINING_TIME = 20  # for which a machine that has never joined tries to reach the manager
-_LONGEST_PAUSE, _PAUSE_WHEN_REFUSED = 4.0, 30.0
+_PAUSE_WHEN_REFUSED = 30.0
 _CLEARING_TIME = 120
 
-_INCOMING: TypeAdapter[ToAgent | Verdict] = TypeAdapter(
-    Annotated[ToAgent | Verdict, Field(discriminator="type")]
-)
-
 log = logging.getLogger(__name__)
+
+
+class Pace(NamedTuple):
+    ping_interval: float
+    connect_time: float
+    longest_pause: float
+
+
+PATIENT = Pace(4, 20, 4)
+EAGER = Pace(0.8, 1.5, 0.5)
+"""Where a standby is waiting to take over."""
 
 
 class Linkable(Protocol):
@@ -52,36 +50,50 @@ class Link:
         self._agent, self._enrolment, self._token = agent, enrolment, token
         self._state_dir = state_dir
         self._joined = bool(enrolment.secret)
-        self._failures = 0
+        self._pace = EAGER if len(enrolment.managers) > 1 else PATIENT
+        self._failures, self._failing_since = 0, 0.0
+        self._complaints: deque[str] = deque(maxlen=8)
 
     async def run(self) -> NoReturn:
         """Raises if it cannot join, or is removed. Else it never gives up: kernels depend on it."""
-        began, last_complaint = time.monotonic(), ""
         while True:
-            try:
-                await self._converse()
-            except ForbiddenError:
-                await self._end_kernels()
-                raise
-            except SlotsError as error:
-                passing = isinstance(error, UnavailableError)
-                if not self._joined and (not passing or time.monotonic() > began + _JOINING_TIME):
+            for manager in self._enrolment.managers:
+                try:
+                    await self._converse(manager)
+                except ForbiddenError:
+                    await self._end_kernels()
                     raise
-                if not self._failures or str(error) != last_complaint:
-                    log.warning("%s Trying again; kernels run on.", last_complaint := str(error))
-                longest = _LONGEST_PAUSE if passing else _PAUSE_WHEN_REFUSED
-            self._failures += 1
-            pause = min(0.2 * 2 ** min(self._failures, 10), longest)
-            await asyncio.sleep(pause * random.uniform(0.25, 1))
+                except SlotsError as error:
+                    await asyncio.sleep(self._pause_after(error))
 
-    async def _converse(self) -> NoReturn:
-        wire = await _Wire.dial(self._enrolment)
+    def _pause_after(self, error: SlotsError) -> float:
+        if not self._failures:
+            self._failing_since = time.monotonic()
+        self._failures += 1
+        passing = isinstance(error, UnavailableError)
+        if not self._joined and (not passing or self._outage > _JOINING_TIME):
+            raise error
+        if str(error) not in self._complaints:
+            self._complaints.append(str(error))
+            log.warning("%s Trying again; kernels run on.", error)
+        longest = self._pace.longest_pause if passing else _PAUSE_WHEN_REFUSED
+        return min(0.2 * 2.0 ** min(self._failures, 10), longest) * random.uniform(0.25, 1)
+
+    @property
+    def _outage(self) -> float:
+        return time.monotonic() - self._failing_since if self._failures else 0
+
+    async def _converse(self, manager: ManagerAddress) -> NoReturn:
+        # A manager that is merely busy needs longer than a standby would make us wait.
+        patience = min(max(self._pace.connect_time, self._outage / 8), PATIENT.connect_time)
+        wire = await Wire.dial(manager, patience, self._pace.ping_interval)
         try:
             await self._prove_identity(wire)
             self._agent.connect(wire.send)
             message = await wire.receive()
-            log.info("%s is connected to %s", self._enrolment.name, self._enrolment.manager)
+            log.info("%s is connected to %s", self._enrolment.name, manager.url)
             self._joined, self._token, self._failures = True, None, 0
+            self._complaints.clear()
             while True:
                 if not isinstance(message, Verdict):
                     self._hand_over(message)
@@ -90,7 +102,7 @@ class Link:
             self._agent.disconnect()
             wire.close()
 
-    async def _prove_identity(self, wire: "_Wire") -> None:
+    async def _prove_identity(self, wire: Wire) -> None:
         enrolment = self._enrolment
         token = self._token.secret if self._token else ""
         wire.send(
@@ -130,87 +142,3 @@ class Link:
                     if isinstance(report, KernelReport) and report.phase is Phase.GONE:
                         left.discard(report.kernel_id)
         self._agent.disconnect()
-
-
-class _Wire:
-    """One connection, which closes itself if the manager falls silent."""
-
-    def __init__(self, connection: WebSocketClientConnection) -> None:
-        self._connection = connection
-        protocol: Any = connection.protocol
-        self._stream = protocol.stream
-        self._stream.set_nodelay(True)
-        self._stream.max_write_buffer_size = MAX_UNSENT
-        self._unanswered = 0
-        self._timer = asyncio.get_running_loop().call_later(PING_INTERVAL, self._ping)
-        connection.on_pong = self._heard  # type: ignore[method-assign]
-
-    @classmethod
-    async def dial(cls, enrolment: Enrolment) -> "_Wire":
-        url, pin = enrolment.manager, enrolment.fingerprint
-        request = HTTPRequest(
-            enrolment.socket_url,
-            connect_timeout=_CONNECT_TIME,
-            request_timeout=2 * _CONNECT_TIME,
-            ssl_options=tls.pinning_context() if pin else None,
-        )
-        try:
-            wire = cls(await websocket_connect(request, max_message_size=MAX_MESSAGE))
-        except ssl.SSLCertVerificationError as error:
-            raise SlotsError(
-                f"The certificate at {url} cannot be trusted ({error.verify_message}). Add "
-                "#sha256=FINGERPRINT to the URL, or set SSL_CERT_FILE."
-            ) from None
-        except (OSError, HTTPClientError, WebSocketError) as error:
-            raise UnavailableError(f"The manager at {url} cannot be reached ({error}).") from None
-        try:
-            if wire._stream.closed():
-                raise UnavailableError(f"The manager at {url} hung up.")
-            if pin:
-                tls.check_fingerprint(wire._stream.socket, pin, f"The manager at {url}")
-        except SlotsError:
-            wire.close()
-            raise
-        return wire
-
-    def send(self, message: Message) -> None:
-        try:
-            write = self._connection.write_message(message.model_dump_json())
-        except (WebSocketError, StreamBufferFullError):
-            self._stream.close()
-        else:
-            # A failed write closes the stream, which is how `receive` comes to know.
-            write.add_done_callback(lambda _: write.cancelled() or write.exception())
-
-    async def receive(self) -> ToAgent | Verdict:
-        """Raises the manager's refusal, or `UnavailableError` at the connection's end."""
-        if (text := await self._connection.read_message()) is None:
-            raise UnavailableError("The connection to the manager was lost.")
-        self._heard()
-        try:
-            message = _INCOMING.validate_json(text)
-        except ValidationError as error:
-            raise SlotsError(
-                f"The manager's message cannot be read ({describe_problems(error, 1)}). "
-                "Install the same jupyter-slots on both."
-            ) from None
-        if isinstance(message, Verdict) and message.error:
-            raise error_from_code(message.error, message.message)
-        return message
-
-    def close(self) -> None:
-        self._timer.cancel()
-        self._stream.close()
-        self._connection.close()
-
-    def _heard(self, data: bytes = b"") -> None:
-        self._unanswered = 0
-
-    def _ping(self) -> None:
-        self._unanswered += 1
-        if self._unanswered > _SILENT_PINGS:
-            self._stream.close()
-            return
-        with suppress(OSError, WebSocketError, StreamBufferFullError):
-            self._connection.ping()
-        self._timer = asyncio.get_running_loop().call_later(PING_INTERVAL, self._ping)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from traitlets import TraitError
 
 from ..core.errors import ForbiddenError, InvalidError
-from ..core.joining import Token
+from ..core.joining import TOKEN_VARIABLE, Token
 from . import machines
 from .config import add_config_arguments, load_config
 
@@ -27,8 +27,8 @@ _TRAITS = ("name", "scaling_group", "address", "state_dir")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--manager", metavar="URL", help="needed only to join (default: JUPYTER_SLOTS_URL)")
-    add("--token", help="needed only to join (default: JUPYTER_SLOTS_JOIN_TOKEN)")
+    add("--manager", metavar="URL", help="to join; or several, with commas (JUPYTER_SLOTS_URL)")
+    add("--token", help=f"to join ({TOKEN_VARIABLE})")
     add("--name", help="unique at the site (default: the host name)")
     add("--scaling-group", metavar="NAME", help="default: default")
     add("--address", help="where clients reach this machine (default: as the manager would)")
@@ -48,7 +48,7 @@ def run(args: argparse.Namespace) -> int:
     config.AgentConfig.update({n: v for n in _TRAITS if (v := getattr(args, n)) is not None})
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
     logging.getLogger("jupyter_slots").setLevel(logging.INFO)
-    typed = args.token or os.environ.get("JUPYTER_SLOTS_JOIN_TOKEN")
+    typed = args.token or os.environ.get(TOKEN_VARIABLE)
     token = Token.parse(typed) if typed else None
     try:
         settings = AgentConfig(config=config)
@@ -66,8 +66,8 @@ def _enrol(settings: "AgentConfig", args: argparse.Namespace, token: Token | Non
     from ..agent.enrolment import Enrolment
 
     known = Enrolment.load(settings.state_path)
-    url = args.manager or (known.manager if known else os.environ.get("JUPYTER_SLOTS_URL"))
-    if not url or not (known or token):
+    url = args.manager or (None if known else os.environ.get("JUPYTER_SLOTS_URL"))
+    if not known and not (url and token):
         raise InvalidError(
             f"This machine has joined no site (going by {settings.state_path}). Run "
             "`jupyter slots agent token` on the manager's, and here the command that it prints."
@@ -90,10 +90,10 @@ def _enrol(settings: "AgentConfig", args: argparse.Namespace, token: Token | Non
 
 async def _serve(settings: "AgentConfig", enrolment: "Enrolment", token: Token | None) -> None:
     """Run until SIGTERM or SIGINT. Kernels run on."""
-    from ..agent.agent import Agent
+    from ..agent.kinds import make_agent
     from ..agent.link import Link
 
-    agent = Agent(settings, personal=False)
+    agent = make_agent(settings, personal=False)
     await agent.start()
     linked = asyncio.create_task(Link(agent, enrolment, token, settings.state_path).run())
     for number in (signal.SIGINT, signal.SIGTERM):

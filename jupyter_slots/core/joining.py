@@ -16,6 +16,7 @@ from .messages import PROTOCOL
 from .sizes import MIB
 
 SOCKET_PATH = "/slots/agent"
+TOKEN_VARIABLE = "JUPYTER_SLOTS_JOIN_TOKEN"
 MAX_CREDENTIALS = 8192
 MAX_MESSAGE = 32 * MIB
 MAX_UNSENT = 256 * MIB

@@ -1,6 +1,8 @@
 """Letting machines in: join tokens, and the revocable identities that they buy."""
 
 import hashlib
+import math
+import os
 import secrets
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
@@ -9,7 +11,7 @@ from sqlalchemy import delete, select
 
 from .. import __version__
 from ..core.errors import ConflictError, ForbiddenError, InvalidError, UnauthenticatedError
-from ..core.joining import Credentials, IssuedToken, Token, TokenRequest
+from ..core.joining import TOKEN_VARIABLE, Credentials, IssuedToken, Token, TokenRequest
 from ..core.messages import PROTOCOL, Hello
 from ..store.joining import AgentIdentityRow, JoinTokenRow
 
@@ -53,7 +55,7 @@ def check(manager: "Manager", credentials: Credentials) -> AgentIdentityRow | Jo
     identity = manager.db.get(AgentIdentityRow, _digest(credentials.secret))
     if identity and identity.name == name and not identity.revoked:
         return identity
-    token = manager.db.get(JoinTokenRow, _digest(credentials.token))
+    token = _find_token(manager, _digest(credentials.token))
     if token and token.uses_left > 0 and manager.clock.now <= token.expires_at:
         if name in manager.agents.by_name:
             raise ConflictError(
@@ -100,6 +102,14 @@ def admit(
 def revoke(manager: "Manager", name: str) -> None:
     for row in manager.db.scalars(select(AgentIdentityRow).filter_by(name=name)):
         row.revoked = True
+
+
+def _find_token(manager: "Manager", digest: str) -> JoinTokenRow | None:
+    """A stored one, or the standing one of a site that has nobody to copy a token across."""
+    standing = os.environ.get(TOKEN_VARIABLE)
+    if standing and _digest(Token.parse(standing).secret) == digest:
+        return JoinTokenRow(expires_at=math.inf, uses_left=1, scaling_group=None)
+    return manager.db.get(JoinTokenRow, digest)
 
 
 def _digest(secret: str) -> str:

@@ -1,6 +1,7 @@
 """The real link and the real socket, around an agent that runs nothing."""
 
 import asyncio
+import socket
 import sqlite3
 from contextlib import closing
 
@@ -150,7 +151,7 @@ def test_a_removed_agent_ends_its_kernels_and_needs_a_new_token(site, join, tmp_
 
 
 def test_a_silent_link_is_noticed_and_made_again(site, join, loop, monkeypatch):
-    monkeypatch.setattr(link, "PING_INTERVAL", 0.2)
+    monkeypatch.setattr(link, "PATIENT", link.PATIENT._replace(ping_interval=0.2))
     cable = Cable(int(site.manager.url.partition("#")[0].rpartition(":")[2]))
     loop.call(cable.start)
     agent = join("a", issue(site), url=f"https://127.0.0.1:{cable.port}")
@@ -161,6 +162,23 @@ def test_a_silent_link_is_noticed_and_made_again(site, join, loop, monkeypatch):
     wait_for(lambda: agent.send)
     agent.task.cancel()
     loop.call(cable.close)
+
+
+def test_of_several_managers_one_that_is_frozen_is_passed_over(site, join):
+    with socket.create_server(("127.0.0.1", 0)) as frozen:
+        urls = f"https://127.0.0.1:{frozen.getsockname()[1]},{site.manager.url}"
+        join("a", issue(site), url=urls)
+        until(site, "a")
+
+
+def test_a_standing_token_is_not_used_up(site, join):
+    token = issue(site)._replace(secret="5" * 32)
+    site.stop()
+    site.variables["JUPYTER_SLOTS_JOIN_TOKEN"] = str(token)
+    site.start()
+    for name in "ab":
+        join(name, token)
+        until(site, name)
 
 
 @pytest.mark.parametrize(
@@ -198,7 +216,8 @@ def test_a_bad_url_is_explained(url, complaint):
 
 
 def test_a_pin_is_never_dropped_by_accident():
-    pinned = Enrolment(name="a", scaling_group="b", fingerprint="a" * 64)
-    assert pinned.directed(" https://moved:1/ ", None).fingerprint == "a" * 64
+    pinned = Enrolment(name="a", scaling_group="b").directed("https://a", Token("", "a" * 64))
+    moved = pinned.directed(f" https://moved:1/ , https://b#sha256={'b' * 64}", None)
+    assert [manager.fingerprint for manager in moved.managers] == ["a" * 64, "b" * 64]
     with pytest.raises(InvalidError, match="uses TLS"):
         pinned.directed("http://localhost:1", None)
