@@ -1,6 +1,7 @@
 """A site as its admin describes it: in a site file, or entry by entry through the API."""
 
 from decimal import Decimal
+from difflib import get_close_matches
 from pathlib import PurePosixPath
 from string import Formatter
 from typing import Annotated, Any, Literal, Self
@@ -10,7 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_va
 from .errors import InvalidError
 from .fields import AbsolutePath, Amounts, Argument, Duration, Input, Label, Limits, Memory, Name
 from .reclaim import Reclaim
-from .slots import CPU, MEM, Slots, describe_amount
+from .slots import CPU, CUDA_DEVICE, CUDA_SHARES, MEM, ROCM_DEVICES, SCRATCH, Slots, describe_amount
 
 DEFAULT = "default"
 """The name of the domain, the policy and the scaling group that every site has."""
@@ -22,6 +23,8 @@ NOBODY = (65534, 65535)
 Role = Literal["user", "domain-admin", "admin"]
 
 _PLACEHOLDERS = ("user", "group", "domain")
+_SLOT_NAMES = (CPU, MEM, "gpu", SCRATCH, CUDA_SHARES, CUDA_DEVICE, ROCM_DEVICES)
+_SLOT_SLIPS = {"memory": MEM, "ram": MEM, "cores": CPU, "cuda": "gpu", "disk": SCRATCH}
 
 
 def _check_name(name: str) -> str:
@@ -61,7 +64,23 @@ def _check_template(path: str) -> str:
     return str(folder)
 
 
-def _check_id(number: int) -> int:
+def placeholders(template: str) -> set[str]:
+    return {name for _, name, _, _ in Formatter().parse(template) if name}
+
+
+def _check_slot_names(amounts: dict[str, Decimal]) -> dict[str, Decimal]:
+    """Any name may be a plugin's, but a near miss would make a quota that limits nothing."""
+    for name in amounts.keys() - set(_SLOT_NAMES):
+        if meant := _SLOT_SLIPS.get(name) or next(
+            iter(get_close_matches(name, _SLOT_NAMES, 1, 0.8)), ""
+        ):
+            raise InvalidError(f"{name}: did you mean {meant}?")
+    return amounts
+
+
+def _check_uid(number: int) -> int:
+    if number < LOWEST_ID:
+        raise InvalidError(f"{number} is a system uid. Use one from 1000 up.")
     if number in NOBODY:
         raise InvalidError(f"{number} belongs to `nobody`. Choose another number.")
     return number
@@ -71,13 +90,15 @@ EntryName = Annotated[Name, AfterValidator(_check_name), BeforeValidator(_number
 Names = Annotated[list[EntryName], Field(max_length=1000), BeforeValidator(_as_list)]
 Count = Annotated[int, Field(ge=0, le=MAX_PENDING), BeforeValidator(_not_a_flag)]
 Weight = Annotated[float, Field(ge=0.001, le=1000)]
-Uid = Annotated[int, Field(ge=LOWEST_ID, lt=2**31), AfterValidator(_check_id)]
+Uid = Annotated[int, Field(lt=2**31), AfterValidator(_check_uid)]
+SiteAmounts = Annotated[Amounts, AfterValidator(_check_slot_names)]
+SiteLimits = Annotated[Limits, AfterValidator(_check_slot_names)]
 Gid = Annotated[int, Field(ge=1, lt=2**31), BeforeValidator(_not_a_flag)]
 Template = Annotated[AbsolutePath, AfterValidator(_check_template)]
 
 
 def _check_home(path: str) -> str:
-    if "{group}" in path:
+    if "group" in placeholders(path):
         raise InvalidError("a user may have several groups. Use {user} and {domain} only.")
     return path
 
@@ -114,14 +135,14 @@ class Settings(Input):
             raise InvalidError(
                 f"uid_range: give the first id, then the last, from {self.lowest_uid} up."
             )
-        if self.home is not None and "{user}" not in self.home:
+        if self.home is not None and "user" not in placeholders(self.home):
             raise InvalidError("home: put {user} in it, or everybody would share one home.")
         return self
 
 
 class Domain(Input):
     description: Label = ""
-    slots: Limits = {}
+    slots: SiteLimits = {}
     """The most that its users hold together. A slot that is not listed is unlimited."""
     max_sessions: Count | None = None
     scaling_groups: Names = [DEFAULT]
@@ -131,7 +152,7 @@ class Domain(Input):
 class Group(Input):
     description: Label = ""
     domain: EntryName = DEFAULT
-    slots: Limits = {}
+    slots: SiteLimits = {}
     """The most that its sessions hold together. A slot that is not listed is unlimited."""
     max_sessions: Count | None = None
     scaling_groups: Names = []
@@ -171,7 +192,7 @@ class Policy(Input):
     """What one user may hold and ask for, over all of their keypairs."""
 
     description: Label = ""
-    slots: Limits = {}
+    slots: SiteLimits = {}
     """The most that they hold at once. With none listed, there is no limit."""
     unlisted: Literal["zero", "unlimited"] = "zero"
     """The limit on a slot that `slots` does not list."""
@@ -213,7 +234,7 @@ class ScalingGroup(Input):
 class Size(Input):
     """A preset."""
 
-    slots: Amounts
+    slots: SiteAmounts
     shared_memory: Memory | None = None
     gpu_models: Annotated[Names, Field(max_length=64)] = []
 
@@ -236,8 +257,8 @@ class Environment(Input):
     argv: list[Argument] = Field(default=[], max_length=256)
     """As in a kernelspec."""
     resource_dir: AbsolutePath | None = None
-    min_slots: Amounts = {}
-    max_slots: Limits = {}
+    min_slots: SiteAmounts = {}
+    max_slots: SiteLimits = {}
     bootstrap: Argument | None = None
     """A shell script that runs in the container, as the user, before the kernel's first start."""
     container_options: dict[Name, JsonValue] = {}
@@ -280,11 +301,12 @@ class MountRule(Input):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if "{group}" in self.source and "{group}" not in (self.target or self.source):
+        source, target = placeholders(self.source), placeholders(self.target or self.source)
+        if "group" in source - target:
             raise InvalidError("target: put {group} in it, or a user's groups would collide.")
-        if "{group}" in (self.target or "") and "{group}" not in self.source:
+        if "group" in target - source:
             raise InvalidError("target: it may have {group} only if source has.")
-        if self.create and "{user}" not in self.source and "{group}" not in self.source:
+        if self.create and source.isdisjoint({"user", "group"}):
             raise InvalidError("create: only a folder with {user} or {group} in it has an owner.")
         return self
 

@@ -35,7 +35,7 @@ class SiteFile:
         self._rows: dict[Place, str] = {}
         self.notes: list[str] = []
         """What was passed over, which the admin should hear of."""
-        for table in dict.fromkeys(p.absolute() for p in [*self._tables(), *users]):
+        for table in {each.resolve(): each for each in [*self._tables(), *users]}.values():
             self._add_users(table)
         try:
             self.site = Site.model_validate(self._values)
@@ -89,7 +89,9 @@ class SiteFile:
     def _error(self, problems: Iterable[Problem]) -> InvalidError:
         first = list(islice(problems, _MOST_PROBLEMS + 1))
         lines = [f"{self._where(problem.place)}: {problem}" for problem in first]
-        return InvalidError("\n".join(lines[:_MOST_PROBLEMS] + ["And more."] * (len(lines) > 10)))
+        if len(lines) > _MOST_PROBLEMS:
+            lines[-1] = "There are more."
+        return InvalidError("\n".join(lines))
 
 
 def _problem(error: ErrorDetails) -> Problem:

@@ -17,7 +17,7 @@ from .tables import _decode
 Place = tuple[str | int, ...]
 
 MAX_BYTES = 8 * MIB
-_MOST_VALUES = 1_000_000
+_MOST_VALUES = 500_000
 _DEEPEST = 20
 
 _KEY_PART = r"""(?:[\w-]+|"(?:[^"\\]|\\.)*"|'[^']*')"""
@@ -97,8 +97,10 @@ def _toml_lines(text: str) -> Iterator[tuple[Place, int]]:
 
 
 def _yaml(path: Path, text: str) -> Document:
+    is_json = path.suffix.lower() == ".json"
     try:
-        root = yaml.compose(text, yaml.SafeLoader)
+        # JSON may be indented with tabs, which YAML may not.
+        root = yaml.compose(text.expandtabs(1) if is_json else text, yaml.SafeLoader)
     except yaml.YAMLError as error:
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", error)
         where = f"{path}, line {mark.line + 1}" if mark else path

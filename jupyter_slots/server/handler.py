@@ -17,7 +17,7 @@ from ..core.errors import (
     TooLargeError,
 )
 from ..core.fields import describe_problems
-from ..core.signing import API_PREFIX, FOR_BROWSER, MAX_BODY
+from ..core.signing import API_PREFIX, FOR_BROWSER, MAX_BODY, STANDBY
 from ..manager.callers import Caller
 from ..manager.manager import Manager
 from ..manager.service import Service
@@ -80,6 +80,8 @@ class APIHandler(JSONHandler):
         try:
             await self._answer()
         except SlotsError as error:
+            if not self._service.leads:
+                self.set_header(STANDBY, "1")
             self.refuse(error)
         finally:
             self._traffic.under_way -= 1

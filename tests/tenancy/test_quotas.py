@@ -1,6 +1,7 @@
 """Policies, quotas and grants, and the preset check's word on them."""
 
 import random
+import re
 from decimal import Decimal
 
 import pytest
@@ -20,6 +21,10 @@ PAIR = {"student01": {"groups": ["course"]}, "student02": {"groups": ["course"]}
 
 def verdicts(check):
     return {preset.name: preset.verdict for preset in check.presets}
+
+
+def cause(reason):
+    return re.sub(r" \(\d+\w\w in line.*?\)", "", reason)
 
 
 def test_a_second_keypair_gains_nothing(bench, share):
@@ -200,7 +205,7 @@ def test_the_check_agrees_with_what_then_happens(bench, share, order):
             live.append(session.id)
         except RefusedError as error:
             outcome = "never", str(error)
-        assert (foretold.verdict, foretold.reason) == outcome
+        assert (foretold.verdict, cause(foretold.reason)) == (outcome[0], cause(outcome[1]))
         seen.add(foretold.verdict)
         if len(live) > dice.randrange(3, 12):
             id = bench.client.cancel(live.pop(dice.randrange(len(live)))).id

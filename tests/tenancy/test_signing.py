@@ -6,7 +6,7 @@ from unittest import mock
 
 import pytest
 import urllib3
-from sqlalchemy import func, select
+from sqlalchemy import select
 
 from jupyter_slots.client import Client
 from jupyter_slots.core.errors import (
@@ -39,13 +39,15 @@ def request(bench, header, method, target, body=None):
     return answer.status, answer.json().get("message", "")
 
 
-def test_a_replayed_request_is_refused_even_after_a_restart(bench):
+def test_a_replayed_request_is_refused_even_after_a_restart(bench, database):
     read, change = sign(bench, "GET", KEYPAIRS), sign(bench, "POST", KEYPAIRS)
     assert [request(bench, read, "GET", KEYPAIRS)[0] for _ in range(2)] == [200, 401]
     assert [request(bench, change, "POST", KEYPAIRS)[0] for _ in range(2)] == [201, 401]
     bench.restart()
     assert request(bench, change, "POST", KEYPAIRS) == (401, mock.ANY)
     assert len(list(bench.client.keypairs())) == 2
+    if database:
+        assert request(bench, read, "GET", KEYPAIRS)[0] == 401
 
 
 def test_a_refused_change_cannot_be_replayed_once_it_would_succeed(bench, share):
@@ -88,7 +90,9 @@ def test_nonces_are_dropped_once_their_requests_are_stale(bench):
     bench.run(lambda m: m.db.add(NonceRow(access_key="SL0", nonce="old", signed_at=1)))
     bench.restart()
     bench.client.me()
-    assert bench.run(lambda m: m.db.scalar(select(func.count()).select_from(NonceRow))) == 1
+    kept = bench.run(lambda manager: manager.db.scalars(select(NonceRow.nonce)).all())
+    assert kept
+    assert "old" not in kept
 
 
 def test_one_users_rate_is_limited_over_all_their_keypairs(bench, share):

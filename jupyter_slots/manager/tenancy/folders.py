@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 
 from ...core.plan import Mount
-from ...core.site import MountRule, Site, User
+from ...core.site import MountRule, Site, User, placeholders
 
 _LONGEST_NAME = 200
 
@@ -33,7 +33,7 @@ def mounts_of(
 ) -> Iterator[Mount]:
     for rule, group in _rules_for(site, user):
         names = {"user": name, "domain": user.domain, "group": group or ""}
-        shared = group is not None and "{user}" not in rule.source
+        shared = group is not None and "user" not in placeholders(rule.source)
         yield Mount(
             source=fill_in(rule.source, **names),
             target=fill_in(rule.target or rule.source, **names),
@@ -48,7 +48,7 @@ def _rules_for(site: Site, user: User) -> Iterator[tuple[MountRule, str | None]]
         if rule.domains and user.domain not in rule.domains:
             continue
         groups = [group for group in user.groups if not rule.groups or group in rule.groups]
-        if "{group}" in rule.source:
+        if "group" in placeholders(rule.source):
             yield from ((rule, group) for group in groups)
         elif groups or not rule.groups:
             yield rule, None

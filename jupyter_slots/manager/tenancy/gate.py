@@ -18,7 +18,10 @@ _PERIOD = 30
 
 
 class Gate:
-    """A nonce is kept until its request is stale. That of a change outlives the process too."""
+    """A nonce is kept until its request is stale.
+
+    That of a change is stored, and so is every one where a standby may take over.
+    """
 
     def __init__(self, manager: "Manager") -> None:
         self._manager = manager
@@ -26,7 +29,8 @@ class Gate:
         self._seen: dict[int, set[int]] = {}
         """Hashes of nonces, by the period in which they were signed."""
         self._pruned_at = 0.0
-        dialect = sqlite if manager.db.get_bind().dialect.name == "sqlite" else postgresql
+        self._may_fail_over = manager.db.get_bind().dialect.name == "postgresql"
+        dialect = postgresql if self._may_fail_over else sqlite
         self._insert = dialect.insert(NonceRow).on_conflict_do_nothing().returning(NonceRow.nonce)
 
     def check_time(self, signature: Signature) -> None:
@@ -47,8 +51,9 @@ class Gate:
             )
         self._allowances[user] = allowance - 1, now
 
-    def check_nonce(self, signature: Signature, *, durable: bool) -> None:
+    def check_nonce(self, signature: Signature, method: str) -> None:
         self._prune()
+        durable = method != "GET" or self._may_fail_over
         if not (self._store(signature) if durable else self._remember(signature)):
             raise UnauthenticatedError("This request was sent before. Sign each one afresh.")
 

@@ -50,7 +50,7 @@ class Tenancy:
         self._gate.check_time(signature)
         if user.role != "admin":
             self._gate.check_rate(name, self.directory.settings.requests_per_second)
-        self._gate.check_nonce(signature, durable=method != "GET")
+        self._gate.check_nonce(signature, method)
         return Caller(name, user.role, user.domain, signature.access_key)
 
     def user(self, name: str) -> User:
