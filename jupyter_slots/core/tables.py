@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import TextIO
 
 from .errors import InvalidError, TooLargeError
 from .sizes import MIB, format_size
@@ -50,6 +51,18 @@ class Table:
         return InvalidError(f"{self.source}, line {row.line}: {problem}")
 
 
+def read_text(path: Path, most_bytes: int = MAX_BYTES) -> str:
+    """A file in UTF-8, UTF-16, UTF-32 or Windows' Western encoding, with or without a BOM."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(most_bytes + 1)
+    except OSError as error:
+        raise InvalidError(f"Cannot read {path}: {error.strerror}.") from None
+    if len(data) > most_bytes:
+        raise TooLargeError(f"{path} is over {format_size(most_bytes)}, the most that is read.")
+    return _decode(data, path)
+
+
 def read_table(
     path: Path,
     required: Collection[str],
@@ -61,34 +74,35 @@ def read_table(
     Columns are named in lower case with underscores, and match whatever their case and spacing.
     Title rows, blank rows and repeats of the heading are passed over.
     """
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InvalidError(f"Cannot read {path}: {error.strerror}.") from None
-    if len(data) > MAX_BYTES:
-        raise TooLargeError(f"{path} is over {format_size(MAX_BYTES)}. Split it.")
     names = {_fold(name): name for name in (*required, *optional)}
     names |= {_fold(alias): name for alias, name in (aliases or {}).items()}
-    return _parse(_decode(data, str(path)), str(path), required, names)
+    return _parse(read_text(path), str(path), required, names)
+
+
+def write_rows(file: TextIO, heading: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """A cell that a spreadsheet would run as a formula is marked as text."""
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(heading)
+    writer.writerows([f"'{c}" if _is_formula(c) else c for c in row] for row in rows)
 
 
 def write_table(path: Path, heading: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """A cell that a spreadsheet would run as a formula is marked as text."""
     try:
         with path.open("w", newline="", encoding="utf-8") as file:
-            writer = csv.writer(file, lineterminator="\n")
-            writer.writerow(heading)
-            writer.writerows([f"'{c}" if c.startswith(_FORMULA) else c for c in r] for r in rows)
+            write_rows(file, heading, rows)
     except OSError as error:
         raise InvalidError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def _is_formula(cell: str) -> bool:
+    return cell.startswith(_FORMULA) and not re.fullmatch(r"-\d+", cell)
 
 
 def _fold(heading: str) -> str:
     return re.sub(r"[\W_]+", "", heading.casefold())
 
 
-def _decode(data: bytes, source: str) -> str:
+def _decode(data: bytes, source: Path) -> str:
     if data.startswith(_WORKBOOKS):
         raise InvalidError(f"{source} is a workbook or an archive. Save it as CSV.")
     marked = [encoding for bom, encoding in _BOMS.items() if data.startswith(bom)]
@@ -101,7 +115,7 @@ def _decode(data: bytes, source: str) -> str:
             continue
         if "\0" not in text:
             return text.replace("\ufeff", "").rstrip("\x1a")
-    raise InvalidError(f"{source} is not text in a known encoding. Save it as CSV (UTF-8).")
+    raise InvalidError(f"{source} is not text in a known encoding. Save it as UTF-8 text.")
 
 
 def _records(text: str, delimiter: str, source: str) -> Iterator[tuple[int, list[str]]]:

@@ -8,8 +8,7 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import NamedTuple
 
-from ..core.machine import Device
-from ..core.slots import BYTE_SLOTS, CUDA_DEVICE, CUDA_SHARES, GPU_SLOTS, ROCM_DEVICES, Slots
+from ..core.slots import BYTE_SLOTS, CUDA_DEVICE, CUDA_SHARES, GPU_SLOTS, ROCM_DEVICES, ZERO, Slots
 
 WHOLE = 1000
 
@@ -31,11 +30,6 @@ def tally(totals: dict[str, int], units: Mapping[str, int], times: int) -> None:
         totals[name] = totals.get(name, 0) + amount * times
 
 
-def plain_units(slots: Mapping[str, Decimal]) -> dict[str, int]:
-    """The slots that no device serves."""
-    return {name: int(slots[name] * scale(name)) for name in slots if name not in GPU_SLOTS}
-
-
 def gpu_slot(kind: str) -> str:
     """The one name under which all use of a kind of device is counted."""
     return ROCM_DEVICES if kind == "rocm" else CUDA_SHARES
@@ -46,6 +40,12 @@ def _words(model: str) -> frozenset[str]:
     return frozenset(re.findall(r"[^\W_]+", model.casefold()) or [model])
 
 
+class CardType(NamedTuple):
+    kind: str
+    model: str
+    divisible: bool
+
+
 class Selector(NamedTuple):
     """Which devices can serve a request."""
 
@@ -53,7 +53,7 @@ class Selector(NamedTuple):
     models: frozenset[str]
     fraction: bool
 
-    def accepts(self, device: Device) -> bool:
+    def accepts(self, device: CardType) -> bool:
         """Models match by whole words: `a100` is an `NVIDIA A100-SXM4-40GB`, and `A10` is not."""
         return (
             device.kind == self.kind
@@ -69,11 +69,12 @@ class Demand:
     plain: dict[str, int]
     cards: int
     share: int
+    exact_share: Decimal
     selector: Selector | None
     charge: dict[str, int]
     """What it counts for against a quota."""
     occupies: dict[str, int]
-    """The same, and whole devices under their own name too."""
+    """The same, with whole devices under their own name too."""
     flaw: str | None
     """Why no machine could ever grant it."""
 
@@ -83,7 +84,7 @@ def demand_of(slots: Slots, models: frozenset[str]) -> Demand:
     plain = {n: math.ceil(slots[n] * scale(n)) for n in slots if n not in GPU_SLOTS}
     asked = [name for name in slots if name in GPU_SLOTS]
     if not asked:
-        return Demand(plain, 0, 0, None, plain, plain, None)
+        return Demand(plain, 0, 0, ZERO, None, plain, plain, None)
     units = math.ceil(slots[asked[0]] * WHOLE)
     cards, share = -(-units // WHOLE), min(units, WHOLE)
     kind = "rocm" if asked[0] == ROCM_DEVICES else "cuda"
@@ -98,4 +99,5 @@ def demand_of(slots: Slots, models: frozenset[str]) -> Demand:
         )
     selector = Selector(kind, models, share < WHOLE)
     charge = {**plain, gpu_slot(kind): units}
-    return Demand(plain, cards, share, selector, charge, {**charge, asked[0]: units}, flaw)
+    occupies, exact_share = {**charge, asked[0]: units}, Decimal(share) / WHOLE
+    return Demand(plain, cards, share, exact_share, selector, charge, occupies, flaw)

@@ -42,7 +42,7 @@ def diagnose(entry: Entry, group: ScalingGroup) -> Diagnosis:
         sieve.keep(fleet.runs_images, "cannot run images")
     if demand.selector:
         sieve.keep(fleet.eligibility(demand.selector).hosts, "no such GPU")
-    sieve.keep(fleet.count(demand, fleet.ideal) >= together, "too small")
+    sieve.keep(fleet.suited(entry, fleet.count(demand, fleet.ideal) >= together), "too small")
     if (tagged := group.placer.tagged(entry)) is not None:
         sieve.keep(tagged, "other co-location")
     for row in (sieve.left & ~fleet.available).nonzero()[0]:
@@ -129,9 +129,7 @@ def _no_host(entry: Entry, group: ScalingGroup) -> str:
         return "None has joined yet."
     if refusal := capacity_refusal(entry, [group]):
         return refusal
-    able = fleet.count(entry.demand, fleet.ideal) >= entry.together
-    if entry.job.image is not None:
-        able &= fleet.runs_images
+    able = fleet.suited(entry, fleet.count(entry.demand, fleet.ideal) >= entry.together)
     if (tagged := group.placer.tagged(entry)) is not None:
         able &= tagged
         if not group.placer.holds(entry, fleet.ideal, able):

@@ -9,8 +9,9 @@ from .forecast import forecast
 from .group import ScalingGroup
 from .host import Entry
 from .ledger import SESSIONS, Excess, excess_of
-from .model import Explanation
+from .model import Blocker, Explanation
 from .queue import State
+from .refusal import quota_refusal, refusal
 from .wording import counted, figure, ordinal, quota_limit, whose_quota
 
 _NEARNESS = {"queue": 0, "reservation": 1, "capacity": 2}
@@ -39,9 +40,13 @@ class Explainer:
         return self._in_line(entry, groups, position, start and max(start, now), now)
 
     def unsent(self, entry: Entry, groups: Sequence[ScalingGroup], now: float) -> Explanation:
+        if reason := refusal(entry, groups):
+            blocker: Blocker = "quota" if reason == quota_refusal(entry) else "capacity"
+            return Explanation(reason, None, None, {}, blocker)
         if held := _held_back(entry, now):
             return held
-        position = min(group.queue.position(entry, now) for group in groups)
+        places = (group.queue.position(entry, now) for group in groups)
+        position = None if excess_of(entry) else min(places)
         return self._in_line(entry, groups, position, None, now)
 
     def _in_line(

@@ -1,17 +1,32 @@
 """The hosts of one scaling group, mirrored in arrays so that all are judged at once."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .demand import WHOLE, Demand, Selector
-from .host import MAX_KERNELS, Host, Room
+from .demand import CardType, Demand, Selector
+from .host import MAX_KERNELS, Entry, Host, Room
 
 Mask = NDArray[np.bool_]
 Rows = NDArray[np.intp]
 Values = NDArray[Any]
+
+MOST_CACHED = 256
+
+
+def least(rows: Rows, keys: Iterable[Values], tolerance: float = 0) -> Rows:
+    """The rows that tie for the lowest keys, compared in turn. Keys past a winner are not read."""
+    tied = None
+    for key in keys:
+        values = key if tied is None else key[tied]
+        lowest = (values <= values.item(values.argmin()) + tolerance).nonzero()[0]
+        tied = lowest if tied is None else tied[lowest]
+        if len(tied) == 1:
+            break
+    return rows if tied is None else rows[tied]
 
 
 class Eligibility(NamedTuple):
@@ -19,6 +34,8 @@ class Eligibility(NamedTuple):
 
     hosts: Mask
     cards: Mask
+    everywhere: bool
+    """Whether it accepts every card, so that there is nothing to mask."""
     mixed: bool
     """Whether some host has cards of both sorts, so that its totals mislead."""
 
@@ -27,87 +44,120 @@ class Stock:
     """One room of every host. Amounts are floats, which hold integers exactly up to 8 PiB."""
 
     def __init__(self) -> None:
-        self._amounts: dict[str, Values] = {}
-        self.cards = np.zeros((1, 0), np.intp)
-        self.largest = np.zeros(0, np.intp)
-        self.empty = np.zeros(0, np.intp)
+        self.amounts: dict[str, Values] = {}
+        self.cards: Values = np.zeros((1, 0), np.intp)
+        self.largest: Values = np.zeros(0, np.intp)
+        self.empty: Values = np.zeros(0, np.intp)
 
     def __getitem__(self, name: str) -> Values:
-        amounts = self._amounts.get(name)
+        amounts = self.amounts.get(name)
         return np.zeros(len(self.empty)) if amounts is None else amounts
 
-    @property
-    def names(self) -> set[str]:
-        return set(self._amounts)
-
-    def resize(self, hosts: int, width: int) -> None:
-        more = hosts - len(self.empty)
-        self._amounts = {name: np.append(a, np.zeros(more)) for name, a in self._amounts.items()}
-        self.largest = np.append(self.largest, np.zeros(more, np.intp))
-        self.empty = np.append(self.empty, np.zeros(more, np.intp))
-        cards = np.zeros((max(width, len(self.cards)), hosts), np.intp)
-        cards[: len(self.cards), : hosts - more] = self.cards
-        self.cards = cards
+    def reshape(self, change: Callable[[Values], Values]) -> None:
+        self.amounts = {name: change(amounts) for name, amounts in self.amounts.items()}
+        self.cards, self.largest, self.empty = map(change, (self.cards, self.largest, self.empty))
 
     def reset(self, row: int, room: Room) -> None:
         for name in room.plain:
-            self._amounts[name] = self[name]
+            self.amounts[name] = self[name]
+        self.cards = _widened(self.cards, len(room.cards))
         self.cards[:, row] = self.largest[row] = self.empty[row] = 0
         self.set(row, room)
 
     def set(self, row: int, room: Room) -> None:
-        for name, amounts in self._amounts.items():
+        for name, amounts in self.amounts.items():
             amounts[row] = room.plain.get(name, 0)
         if cards := room.cards:
             if min(cards) < 0:
                 cards = [max(free, 0) for free in cards]
             self.cards[: len(cards), row] = cards
             self.largest[row] = max(cards)
-            self.empty[row] = cards.count(WHOLE)
+            self.empty[row] = room.empty()
+
+
+def _widened(cards: Values, width: int) -> Values:
+    return cards if width <= len(cards) else np.pad(cards, ((0, width - len(cards)), (0, 0)))
+
+
+def _lengthened(values: Values) -> Values:
+    return np.concatenate((values, np.zeros((*values.shape[:-1], 1), values.dtype)), -1)
 
 
 class Fleet:
     """`free` is what can be had now; `idle`, once our work has ended; `ideal`, with no faults."""
 
     def __init__(self) -> None:
-        self.changed: set[int] = set()
-        """Rows whose free room has changed. The placement policy clears it."""
-        self._clear()
-
-    def _clear(self) -> None:
         self.hosts: list[Host] = []
         self.free, self.idle, self.ideal = Stock(), Stock(), Stock()
-        self.available = np.zeros(0, bool)
-        self.runs_images = np.zeros(0, bool)
+        self.available: Mask = np.zeros(0, bool)
+        self.runs_images: Mask = np.zeros(0, bool)
+        self.next_ends: Values = np.zeros(0)
+        """The earliest time limit of what runs on each host."""
+        self.changed: set[int] = set()
+        """Rows whose free room has changed. A placement policy may clear it."""
+        self.layout = 0
+        """Rises when a host joins, leaves or is described anew."""
+        self._clusters: dict[Host, None] = {}
+        self._types: dict[CardType, int] = {}
+        self._card_types: Values = np.zeros((1, 0), np.intp)
         self._eligibility: dict[Selector, Eligibility] = {}
+        self._counts: dict[tuple[Demand, Stock], Values] = {}
         self._name_ranks: Rows | None = None
-        self.changed.clear()
 
     def put(self, host: Host, *, new: bool) -> None:
         if new:
             host.fleet, host.row = self, len(self.hosts)
             self.hosts.append(host)
-            self.available = np.append(self.available, False)
-            self.runs_images = np.append(self.runs_images, False)
-            self._name_ranks = None
-        for stock, room in (self.free, host.room), (self.idle, host.idle), (self.ideal, host.ideal):
-            if new or len(room.cards) > len(stock.cards):
-                stock.resize(len(self.hosts), len(room.cards))
-            stock.reset(host.row, room)
+            self._reshape(_lengthened)
+        self.free.reset(host.row, host.room)
+        self.idle.reset(host.row, host.idle)
+        self.ideal.reset(host.row, host.ideal)
         self.available[host.row] = host.node.unavailable is None
         self.runs_images[host.row] = host.node.runs_images
-        self._eligibility.clear()
-        self.changed.add(host.row)
+        self.note_ends(host)
+        self._clusters.pop(host, None)
+        if host.sizes:
+            self._clusters[host] = None
+        types = [self._types.setdefault(each, len(self._types) + 1) for each in host.card_types]
+        self._card_types = _widened(self._card_types, len(types))
+        self._card_types[:, host.row] = types + [0] * (len(self._card_types) - len(types))
+        self._new_layout()
 
     def remove(self, host: Host) -> None:
-        others = [other for other in self.hosts if other is not host]
-        self._clear()
-        for other in others:
-            self.put(other, new=True)
+        del self.hosts[host.row]
+        self._clusters.pop(host, None)
+        self._reshape(lambda values: np.delete(values, host.row, -1))
+        for row, other in enumerate(self.hosts):
+            other.row = row
+        self._new_layout()
+
+    def _reshape(self, change: Callable[[Values], Values]) -> None:
+        for stock in self.free, self.idle, self.ideal:
+            stock.reshape(change)
+        self.available, self.runs_images = change(self.available), change(self.runs_images)
+        self.next_ends, self._card_types = change(self.next_ends), change(self._card_types)
+        self._name_ranks = None
+
+    def _new_layout(self) -> None:
+        self.layout += 1
+        self._eligibility, self._counts, self.changed = {}, {}, set()
 
     def mirror(self, host: Host) -> None:
         self.free.set(host.row, host.room)
         self.changed.add(host.row)
+
+    def note_ends(self, host: Host) -> None:
+        ends = (entry.ends_at for entry in host.running.values())
+        self.next_ends[host.row] = min(ends, default=math.inf)
+
+    def suited(self, entry: Entry, among: Mask) -> Mask:
+        """Leave out hosts that cannot run the job's image, and clusters of too small machines."""
+        if entry.job.image is not None:
+            among = among & self.runs_images
+        for host in self._clusters:
+            if not host.admits(entry.demand, entry.together):
+                among = among & ~self.mask_of([host])
+        return among
 
     def mask_of(self, hosts: Iterable[Host]) -> Mask:
         mask = np.zeros(len(self.hosts), bool)
@@ -124,46 +174,50 @@ class Fleet:
 
     def eligibility(self, selector: Selector) -> Eligibility:
         if (found := self._eligibility.get(selector)) is None:
-            if len(self._eligibility) > 256:
+            if len(self._eligibility) > MOST_CACHED:
                 self._eligibility.clear()
-            cards = np.zeros(self.ideal.cards.shape, bool)
-            for host in self.hosts:
-                for index in host.eligible(selector):
-                    cards[index, host.row] = True
-            hosts = cards.sum(0) > 0
-            mixed = bool((hosts & (cards.sum(0) < self.ideal.empty)).any())
-            found = self._eligibility[selector] = Eligibility(hosts, cards, mixed)
+            cards = np.array([False, *map(selector.accepts, self._types)])[self._card_types]
+            counts = cards.sum(0)
+            hosts, lacking = counts > 0, counts < (self._card_types > 0).sum(0)
+            found = Eligibility(hosts, cards, not lacking.any(), bool((hosts & lacking).any()))
+            self._eligibility[selector] = found
         return found
 
     def cards_for(self, selector: Selector, stock: Stock) -> Values:
         """The free share of each card, with zero for those that do not suit."""
-        cards: Values = stock.cards * self.eligibility(selector).cards
-        return cards
+        eligible = self.eligibility(selector)
+        return stock.cards if eligible.everywhere else stock.cards * eligible.cards
 
-    def fitting(self, demand: Demand, among: Mask) -> Mask:
+    def fitting(self, demand: Demand, among: Mask) -> Rows:
         """Those hosts that have room for one such kernel now."""
         free = self.free
-        if demand.selector:
-            eligible = self.eligibility(demand.selector)
-            if eligible.mixed:
-                return among & (self.count(demand, free) > 0)
-            among = among & eligible.hosts
-            if demand.cards > 1:
-                among &= free.empty >= demand.cards
-            else:
-                among &= free.largest >= demand.share
+        if demand.selector is None:
+            mask = among.copy()
+        elif (eligible := self.eligibility(demand.selector)).mixed:
+            mask = among & (self.card_count(demand, free) > 0)
+        else:
+            mask = free.empty >= demand.cards if demand.cards > 1 else free.largest >= demand.share
+            mask &= among
+            if not eligible.everywhere:
+                mask &= eligible.hosts
         for name, units in demand.plain.items():
-            among = among & (free[name] >= float(units))
-        return among
+            mask &= free[name] >= float(units)
+        return mask.nonzero()[0]
 
     def count(self, demand: Demand, stock: Stock) -> Values:
         """How many such kernels each host has room for."""
-        most: Values = np.full(len(self.hosts), float(MAX_KERNELS))
-        for name, units in demand.plain.items():
-            most = np.minimum(most, stock[name] // float(units))
-        if demand.selector:
-            most = np.minimum(most, self.card_count(demand, stock))
-        return np.maximum(most, 0)
+        if (most := self._counts.get((demand, stock))) is None:
+            most = np.full(len(self.hosts), float(MAX_KERNELS))
+            for name, units in demand.plain.items():
+                np.minimum(most, stock[name] // float(units), out=most)
+            if demand.selector:
+                np.minimum(most, self.card_count(demand, stock), out=most)
+            np.maximum(most, 0, out=most)
+            if stock is not self.free:
+                if len(self._counts) > MOST_CACHED:
+                    self._counts.clear()
+                self._counts[demand, stock] = most
+        return most
 
     def card_count(self, demand: Demand, stock: Stock) -> Values:
         assert demand.selector

@@ -23,7 +23,7 @@ def forecast(group: ScalingGroup, line: Sequence[Entry], now: float) -> dict[Ent
     starts: dict[Entry, float] = {}
     for entry in line[:MOST_FORECAST] if ends else ():
         allowed = group.placer.allowed(entry)
-        for row in fleet.fitting(entry.demand, allowed).nonzero()[0]:
+        for row in fleet.fitting(entry.demand, allowed):
             rooms.setdefault(fleet.hosts[row], fleet.hosts[row].room.copy())
         counts = {host: _count(room, entry) for host, room in rooms.items() if allowed[host.row]}
         total = sum(counts.values())

@@ -3,17 +3,21 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-from .demand import WHOLE, Demand, Selector, plain_units, tally
-from .model import Job, Node
+from ..core.machine import Device
+from ..core.slots import CUDA_DEVICE, CUDA_SHARES, GPU_SLOTS, ROCM_DEVICES, Slots
+from .demand import WHOLE, CardType, Demand, Selector, scale, tally
+from .model import Job, Node, Placement
 
 if TYPE_CHECKING:
     from .fleet import Fleet
     from .ledger import Account
 
 MAX_KERNELS = 2**20
+POOL = "\0"
+"""Begins the id of a card that stands for all the GPUs of a cluster."""
 
 
 class Grant(NamedTuple):
@@ -22,6 +26,10 @@ class Grant(NamedTuple):
     host: "Host"
     demand: Demand
     devices: tuple[str, ...]
+
+    def placement(self) -> Placement:
+        devices = () if self.host.sizes else self.devices
+        return Placement(self.host.node.name, dict.fromkeys(devices, self.demand.exact_share))
 
 
 @dataclass(slots=True, eq=False)
@@ -32,20 +40,21 @@ class Entry:
     demand: Demand
     sequence: int
     accounts: tuple["Account", ...]
+    awaits: frozenset[str]
     grants: Sequence[Grant] = ()
     """Empty while it waits."""
     started_at: float = 0
+    limit_from: float = 0
     counted: bool = False
     evicted: bool = False
     evicting: bool = False
     lender: "Entry | None" = None
     """The job whose reservation it runs in, and to which it must give way."""
-    awaits: set[str] = field(default_factory=set)
 
     @property
     def ends_at(self) -> float:
         limit = self.job.time_limit
-        return math.inf if limit is None else self.started_at + limit
+        return math.inf if limit is None else self.limit_from + limit
 
     @property
     def leaving(self) -> bool:
@@ -59,6 +68,10 @@ class Entry:
     @property
     def tag(self) -> tuple[str, str] | None:
         return None if self.job.colocate is None else (self.job.user, self.job.colocate)
+
+    def is_junior_to(self, other: "Entry") -> bool:
+        mine, theirs = ((entry.job.submitted_at, entry.sequence) for entry in (self, other))
+        return self.job.priority == other.job.priority and mine > theirs
 
     def yields_to(self, other: "Entry") -> bool:
         return self.job.preemptible and (
@@ -79,8 +92,7 @@ class Room:
 
     def add(self, grant: Grant, sign: int) -> None:
         """Give a grant's room back (+1), or take it (-1)."""
-        for name, units in grant.demand.plain.items():
-            self.plain[name] = self.plain.get(name, 0) + sign * units
+        tally(self.plain, grant.demand.plain, sign)
         for device in grant.devices:
             if (index := self.host.card_index.get(device)) is not None:
                 self.cards[index] += sign * grant.demand.share
@@ -108,7 +120,14 @@ class Room:
         """The cards that suit the demand and have its share free."""
         if not demand.selector:
             return []
-        return [i for i in self.host.eligible(demand.selector) if self.cards[i] >= demand.share]
+        free, share = self.cards, demand.share
+        usable = [card for card in self.host.eligible(demand.selector) if free[card] >= share]
+        return usable * demand.cards if self.host.sizes else usable
+
+    def empty(self) -> int:
+        if self.host.sizes:
+            return sum(max(free, 0) // WHOLE for free in self.cards)
+        return self.cards.count(WHOLE)
 
     def take(self, demand: Demand) -> Grant:
         """Take room for a kernel that fits, on the fullest cards."""
@@ -131,12 +150,18 @@ class Host:
     def describe(self, node: Node) -> None:
         """Take on a new description. Claims must have been lifted."""
         self.node = node
-        self.card_index = {device.id: index for index, device in enumerate(node.devices)}
+        self.offered = _units(node.capacity)
+        self.sizes = [_units(size) for size in node.nodes]
+        self.alike = len({(d.numa_node, d.divisible) for d in node.devices}) < 2
+        """Whether one empty card is as good as another."""
+        cards = _pools(self.offered) if node.nodes else [_card(d) for d in node.devices]
+        self._card_ids = [card.id for card in cards]
+        self.card_index = {card.id: index for index, card in enumerate(cards)}
+        self.card_types = [card.type for card in cards]
         self._eligible: dict[Selector, list[int]] = {}
-        plain = plain_units(node.capacity)
-        sound = [0 if d.fault else WHOLE - math.ceil(d.outside * WHOLE) for d in node.devices]
-        self.ideal = Room(self, plain, [WHOLE] * len(sound))
-        self.idle = Room(self, plain, sound)
+        plain = {name: units for name, units in self.offered.items() if name not in GPU_SLOTS}
+        self.ideal = Room(self, plain, [card.size for card in cards])
+        self.idle = Room(self, plain, [card.sound for card in cards])
         self.room = self.idle.copy()
         for grant in self._grants():
             self.room.add(grant, -1)
@@ -154,12 +179,69 @@ class Host:
         if (cards := self._eligible.get(selector)) is None:
             if len(self._eligible) > 64:
                 self._eligible.clear()
-            cards = [i for i, device in enumerate(self.node.devices) if selector.accepts(device)]
+            cards = [i for i, each in enumerate(self.card_types) if selector.accepts(each)]
             self._eligible[selector] = cards
         return cards
 
+    def admits(self, demand: Demand, kernels: int) -> bool:
+        """Whether one machine of a cluster could hold the kernels. Any other host admits all."""
+        listed = {name for size in self.sizes for name in size}
+        needs = {name: units for name, units in demand.plain.items() if name in listed}
+        kind, gpus = demand.selector.kind if demand.selector else "", demand.cards * demand.share
+        return not self.sizes or any(
+            _gpus(size, kind) >= gpus * kernels
+            and all(size.get(name, 0) >= units * kernels for name, units in needs.items())
+            for size in self.sizes
+        )
+
+    def largest(self, name: str) -> int:
+        """The most of a slot that one kernel could have."""
+        total = self.ideal.plain.get(name, 0)
+        return min(total, max((size[name] for size in self.sizes if name in size), default=total))
+
+    def most_gpus(self, selector: Selector) -> int:
+        total = sum(self.ideal.cards[card] for card in self.eligible(selector))
+        largest = max((_gpus(size, selector.kind) for size in self.sizes), default=total)
+        return min(total, largest) // WHOLE
+
+    def restored(self, demand: Demand, devices: Iterable[str]) -> Grant:
+        pooled = (POOL + demand.selector.kind,) * demand.cards if demand.selector else ()
+        return Grant(self, demand, tuple(devices) or pooled)
+
     def grant(self, demand: Demand, cards: Iterable[int]) -> Grant:
-        return Grant(self, demand, tuple([self.node.devices[index].id for index in cards]))
+        return Grant(self, demand, tuple(map(self._card_ids.__getitem__, cards)))
+
+
+class _Card(NamedTuple):
+    id: str
+    type: CardType
+    size: int
+    sound: int
+    """What is neither faulty nor held by outside processes."""
+
+
+def _card(device: Device) -> _Card:
+    sound = 0 if device.fault else WHOLE - math.ceil(device.outside * WHOLE)
+    return _Card(device.id, CardType(device.kind, device.model, device.divisible), WHOLE, sound)
+
+
+def _pools(offered: dict[str, int]) -> list[_Card]:
+    """A cluster's GPUs of each kind are one large card, which a grant names once for each GPU."""
+    pools = [("cuda", CUDA_SHARES in offered), ("rocm", False)]
+    return [
+        _Card(POOL + kind, CardType(kind, "", divisible), size, size)
+        for kind, divisible in pools
+        if (size := _gpus(offered, kind))
+    ]
+
+
+def _gpus(units: dict[str, int], kind: str) -> int:
+    names = (ROCM_DEVICES,) if kind == "rocm" else (CUDA_SHARES, CUDA_DEVICE)
+    return max(units.get(name, 0) for name in names)
+
+
+def _units(slots: Slots) -> dict[str, int]:
+    return {name: int(amount * scale(name)) for name, amount in slots.items()}
 
 
 def hold(grants: Iterable[Grant], sign: int = -1) -> None:

@@ -2,25 +2,35 @@
 
 An agent's value is the GPU that requests like the recent ones could still use on it, less what
 too little CPU or memory would strand, plus a bonus for keeping room for several-GPU requests.
+Where work ends, a large agent with few jobs is also worth leaving to drain.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
 from ..core.slots import CPU, MEM
 from .demand import WHOLE, Demand, Selector
-from .fleet import Rows, Values
+from .fleet import Fleet, Rows, Values
 from .placement import LearningPolicy
 
 STRANDING = 0.8
 ROOM = 0.2
 SCARCITY = 0.5
+DRAINING = 4
+CLEARS = 0.85
+"""The chance that a job ends soon. An agent becomes free for a large request only if all do."""
+FADE = 0.999
+"""Of the counts of arrivals and ends, whose ratio says how far work here ends at all."""
 PATIENCE = 0.004
 """A size of request that is rarer than this is hardly worth keeping a gap for."""
 STEP = 10
-MOST_CARDS = 1024
+MOST_CARDS = 256
+TABLE_SIZE = 4096
+MOST_REVALUED = 32
+TINY = 1e-6
+"""Added to the usable GPU, which is divided by."""
 
 
 def usable_shares(shapes: Counter[Demand]) -> Values:
@@ -42,81 +52,139 @@ def usable_shares(shapes: Counter[Demand]) -> Values:
     return np.repeat(usable, STEP)[: WHOLE + 1]
 
 
-def stranding_curve(weights: dict[Demand, float], name: str) -> tuple[Values, Values]:
-    """The part of the usable GPU that is stranded, against the free `name` for each GPU of it."""
-    by_ratio: dict[float, float] = {}
-    for shape, weight in weights.items():
-        if ratio := shape.plain.get(name, 0) * WHOLE / (shape.cards * shape.share):
-            by_ratio[ratio] = by_ratio.get(ratio, 0) + weight
-    ratios, weight_of = np.array([(0, 0), *sorted(by_ratio.items())], float).T
-    above = np.append(weight_of[:0:-1].cumsum()[::-1], 0)
-    slope = np.append((weight_of[1:] / ratios[1:])[::-1].cumsum()[::-1], 0)
-    return ratios.copy(), STRANDING * (above - ratios * slope)
+class Stranding:
+    """The part of an agent's usable GPU that too little of one slot would leave unused.
+
+    It is a table over the free amount for each usable GPU, since that is read far faster than the
+    curve could be worked out for every agent.
+    """
+
+    def __init__(self, name: str, weights: dict[Demand, float]) -> None:
+        needs = [
+            shape.plain.get(name, 0) * WHOLE / (shape.cards * shape.share) for shape in weights
+        ]
+        pairs = sorted(pair for pair in zip(needs, weights.values(), strict=True) if pair[0])
+        ratios, weight = np.array(pairs or [(1, 0)]).T
+        # The hungriest thousandth of the demand must not coarsen the table for all the rest.
+        top = ratios[weight.cumsum().searchsorted(0.999 * weight.sum())]
+        self.scale = float(TABLE_SIZE / top)
+        free = np.arange(TABLE_SIZE + 1) / self.scale
+        hungrier = ratios.searchsorted(free, "right")
+        total, slope = (np.append(v[::-1].cumsum()[::-1], 0) for v in (weight, weight / ratios))
+        self.table: Values = STRANDING * (total[hungrier] - free * slope[hungrier])
+
+    def at(self, scaled: float, usable: float) -> float:
+        part: float = self.table.item(min(int(max(scaled, 0) / usable), TABLE_SIZE))
+        return part
 
 
 class LeastLoss(LearningPolicy):
+    """Keeps a column of figures for each agent, and mends only those of agents that changed."""
+
+    def __init__(self, fleet: Fleet) -> None:
+        super().__init__(fleet)
+        self._arrivals, self._ends = TINY, 0.0
+
     def observe(self, demand: Demand) -> None:
+        self._arrivals, self._ends = self._arrivals * FADE + 1, self._ends * FADE
         if demand.cards:
             super().observe(demand)
+
+    def observe_end(self) -> None:
+        self._ends += 1
 
     def learn(self, shapes: Counter[Demand]) -> None:
         total = sum(shape.cards * shape.share * count for shape, count in shapes.items())
         self._weights = {s: s.cards * s.share * count / total for s, count in shapes.items()}
         self._usable = usable_shares(shapes)
-        self._curves = {name: stranding_curve(self._weights, name) for name in (CPU, MEM)}
-        by_cards: dict[int, float] = {}
+        self._usable_of: list[float] = self._usable.tolist()
+        self._cpu, self._mem = Stranding(CPU, self._weights), Stranding(MEM, self._weights)
+        by_cards: defaultdict[int, float] = defaultdict(float)
         for shape, weight in self._weights.items():
-            by_cards[shape.cards] = by_cards.get(shape.cards, 0) + weight
-        empty = np.arange(MOST_CARDS)
-        self._room = np.zeros(MOST_CARDS)
-        for cards, weight in by_cards.items():
-            if cards > 1:
-                self._room += ROOM * weight * cards * (empty // cards)
-        self._pressure: Values = np.zeros(0)
+            by_cards[shape.cards] += weight
+        self._room = np.zeros(MOST_CARDS + 1)
+        for cards in sorted(by_cards.keys() - {1}):
+            self._room += ROOM * by_cards[cards] * cards * (np.arange(MOST_CARDS + 1) // cards)
+        self._drops: dict[int, Values] = {}
+        self._layout = -1
 
-    def _pressures(self) -> Values:
-        """How much each agent's GPUs are wanted by requests that name their model."""
-        if len(self._pressure) != len(self.fleet.hosts):
-            wanted: dict[Selector, float] = {}
-            for shape, weight in self._weights.items():
-                if shape.selector and shape.selector.models:
-                    wanted[shape.selector] = wanted.get(shape.selector, 0) + weight
-            self._pressure = np.zeros(len(self.fleet.hosts))
-            for selector, weight in wanted.items():
-                hosts, cards, _ = self.fleet.eligibility(selector)
-                self._pressure += (
-                    hosts * weight * self.fleet.ideal.empty.sum() / max(cards.sum(), 1)
-                )
-        return self._pressure
+    def _survey(self) -> None:
+        fleet, free = self.fleet, self.fleet.free
+        self._gpus = self._usable.take(free.cards, mode="clip").sum(0) + TINY
+        self._cpus, self._mems = free[CPU] * self._cpu.scale, free[MEM] * self._mem.scale
+        self._values = self._value(self._gpus, self._cpus.copy(), self._mems.copy(), free.empty)
+        self._worth = DRAINING / ROOM * self._room.take(fleet.ideal.empty, mode="clip")
+        self._draining = self._worth * CLEARS ** np.array([len(h.running) for h in fleet.hosts])
+        wanted: defaultdict[Selector, float] = defaultdict(float)
+        for shape, weight in self._weights.items():
+            if shape.selector and shape.selector.models:
+                wanted[shape.selector] += weight
+        self._pressure = np.zeros(len(fleet.hosts)) if wanted else None
+        for selector, weight in wanted.items():
+            hosts, cards, *_ = fleet.eligibility(selector)
+            self._pressure += hosts * (weight * fleet.ideal.empty.sum() / max(cards.sum(), 1))
+        self._layout = fleet.layout
 
-    def _value(self, usable: Values, cpu: Values, mem: Values, empty: Values) -> Values:
-        safe = usable + 1e-9
-        stranded = np.interp(cpu / safe, *self._curves[CPU])
-        stranded += np.interp(mem / safe, *self._curves[MEM])
-        value: Values = usable * (1 - stranded) + self._room.take(empty, mode="clip")
+    def _revalue(self, row: int) -> None:
+        """What `_survey` works out, for one agent, without the overhead of arrays."""
+        host = self.fleet.hosts[row]
+        plain, cards, usable = host.room.plain, host.room.cards, self._usable_of
+        gpus = self._gpus[row] = sum([usable[f] if f < WHOLE else 1 for f in cards if f > 0]) + TINY
+        cpus = self._cpus[row] = plain.get(CPU, 0) * self._cpu.scale
+        mems = self._mems[row] = plain.get(MEM, 0) * self._mem.scale
+        stranded = self._cpu.at(cpus, gpus) + self._mem.at(mems, gpus)
+        room = self._room.item(min(host.room.empty(), MOST_CARDS))
+        self._values[row] = gpus - gpus * stranded + room
+        self._draining[row] = self._worth.item(row) * CLEARS ** len(host.running)
+
+    def _value(self, gpus: Values, cpus: Values, mems: Values, empty: Values) -> Values:
+        """Works in place, on `cpus` and `mems` too."""
+        cpus /= gpus
+        mems /= gpus
+        stranded = self._cpu.table.take(cpus.astype(np.intp), mode="clip")
+        stranded += self._mem.table.take(mems.astype(np.intp), mode="clip")
+        stranded *= gpus
+        value: Values = self._room.take(empty, mode="clip")
+        value += gpus
+        value -= stranded
         return value
 
     def costs(self, demand: Demand, rows: Rows) -> Sequence[Values]:
-        free = self.fleet.free
-        cards = free.cards[:, rows]
-        usable = self._usable.take(cards).sum(0)
-        cpu, mem, empty = free[CPU][rows], free[MEM][rows], free.empty[rows]
-        before = self._value(usable, cpu, mem, empty)
+        fleet = self.fleet
+        if self._layout != fleet.layout or len(fleet.changed) > MOST_REVALUED:
+            self._survey()
+        else:
+            for row in fleet.changed:
+                self._revalue(row)
+        fleet.changed.clear()
+        gpus, empty = self._gpus[rows], fleet.free.empty[rows]
         if demand.share == WHOLE:
-            usable, empty = usable - demand.cards, empty - demand.cards
-        elif demand.selector:
-            drops = np.full(WHOLE + 1, np.inf)
-            drops[demand.share :] = self._usable[demand.share :] - self._usable[: -demand.share]
-            if self.fleet.eligibility(demand.selector).mixed:
-                cards = self.fleet.cards_for(demand.selector, free)[:, rows]
-            whole, drops[WHOLE] = drops[WHOLE], np.inf
-            drop = drops.take(cards).min(0)
-            opens = (drop > whole) & (empty > 0)
-            usable, empty = usable - np.where(opens, whole, drop), empty - opens
-        cpu, mem = cpu - demand.plain.get(CPU, 0), mem - demand.plain.get(MEM, 0)
-        loss = before - self._value(np.maximum(usable, 0), cpu, mem, empty)
-        loss += SCARCITY * demand.cards * demand.share / WHOLE * self._pressures()[rows]
-        return [loss.round(9)]
+            gpus -= float(demand.cards)
+            empty -= demand.cards
+        elif demand.cards:
+            self._take_fraction(demand, rows, gpus, empty)
+        cpus = self._cpus[rows] - demand.plain.get(CPU, 0) * self._cpu.scale
+        mems = self._mems[rows] - demand.plain.get(MEM, 0) * self._mem.scale
+        loss = self._values[rows]
+        loss -= self._value(gpus, cpus, mems, empty)
+        if self._pressure is not None:
+            loss += SCARCITY * demand.cards * demand.share / WHOLE * self._pressure[rows]
+        if self._ends:
+            loss += min(self._ends / self._arrivals, 1) * self._draining[rows]
+        return [loss]
+
+    def _take_fraction(self, demand: Demand, rows: Rows, gpus: Values, empty: Values) -> None:
+        """Take it from each agent's figures, on the card where it costs the least usable GPU."""
+        share, usable, fleet = demand.share, self._usable, self.fleet
+        if (drops := self._drops.get(share)) is None:
+            drops = self._drops[share] = np.full(WHOLE + 1, np.inf)
+            drops[share:] = usable[share:] - usable[:-share]
+            drops[WHOLE] += TINY / 1e4  # so that a used card wins a tie, and can be told apart
+        assert demand.selector
+        cards = fleet.cards_for(demand.selector, fleet.free).take(rows, 1)
+        drop = np.minimum.reduce(drops.take(cards, mode="clip"))
+        gpus -= drop
+        empty -= drop == drops[WHOLE]
 
     def card_cost(self, free: int, share: int) -> float:
-        return float(self._usable[free] - self._usable[free - share])
+        return self._usable_of[free] - self._usable_of[free - share]

@@ -1,14 +1,14 @@
 """What each user, group and domain holds and has held, and the quotas on it."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from decimal import Decimal
 from typing import NamedTuple
 
 import numpy as np
 
-from ..core.slots import CUDA_DEVICE, CUDA_SHARES
-from .demand import scale, tally
+from ..core.slots import CUDA_DEVICE, CUDA_SHARES, UNLIMITED
+from .demand import scale, tally, to_amount
 from .fleet import Values
 from .host import Entry
 from .model import Job, Level, Quota, Rules
@@ -18,6 +18,7 @@ HALF_LIFE = 7 * 86400
 LOOK_AHEAD = 3600
 """Running work is charged this far ahead, or a burst of starts would cost its owner nothing."""
 
+_LEVELS: tuple[Level, ...] = "user", "group", "domain"
 _DECAY = math.log(2) / HALF_LIFE
 
 
@@ -45,6 +46,14 @@ class Account:
         unlimited = self.quota is None or self.quota.unlisted_unlimited
         return self.limits.get(name, math.inf if unlimited else 0)
 
+    def remaining(self) -> dict[str, Decimal]:
+        left = {}
+        for listed in self.quota.slots if self.quota else ():
+            name = _charged_as(listed)
+            units = max(self.limit(name) - self.held.get(name, 0), 0)
+            left[listed] = UNLIMITED if units == math.inf else to_amount(name, units)
+        return left
+
     def step(self, charge: Mapping[str, int], times: int, at: float) -> None:
         steps = self.steps
         if at > self.stepped_at:
@@ -57,12 +66,16 @@ class Account:
             steps[name] = steps.get(name, 0) + units * size
 
 
+def _charged_as(name: str) -> str:
+    return CUDA_SHARES if name == CUDA_DEVICE else name
+
+
 def _limits(quota: Quota) -> dict[str, float]:
     limits: dict[str, float] = {
         SESSIONS: math.inf if quota.max_sessions is None else quota.max_sessions
     }
     for listed, amount in quota.slots.items():
-        name = CUDA_SHARES if listed == CUDA_DEVICE else listed
+        name = _charged_as(listed)
         units = int(amount * scale(name)) if Decimal(amount).is_finite() else math.inf
         limits[name] = min(units, limits.get(name, math.inf))
     return limits
@@ -97,6 +110,7 @@ class Ledger:
         self.capacity: dict[str, int] = {}
         """Of the whole site, under the names that jobs are charged in."""
         self._accounts: dict[tuple[Level, str], Account] = {}
+        self._owners: dict[tuple[str, str | None, str], tuple[Account, ...]] = {}
         self._stale: set[Account] = set()
         self._names: list[str] = []
         self._table = np.zeros((0, 0))
@@ -115,10 +129,13 @@ class Ledger:
         return account
 
     def accounts_of(self, job: Job) -> tuple[Account, ...]:
-        user, domain = self.account("user", job.user), self.account("domain", job.domain)
-        if job.group is None:
-            return user, domain
-        return user, self.account("group", job.group), domain
+        """Its user, its group if it has one, and its domain."""
+        key = job.user, job.group, job.domain
+        if (accounts := self._owners.get(key)) is None:
+            named = zip(_LEVELS, key, strict=True)
+            accounts = tuple(self.account(level, name) for level, name in named if name is not None)
+            self._owners[key] = accounts
+        return accounts
 
     def count(self, entry: Entry, counted: bool, at: float) -> None:
         """Begin or cease to count a job against its quotas and toward its owners' use."""
@@ -129,14 +146,12 @@ class Ledger:
         for account in entry.accounts:
             account.held[SESSIONS] += sign
             tally(account.held, charge, kernels)
-        self.step(entry.accounts[:-1], charge, kernels, at)
+            if account.level != "domain":
+                self.step(account, charge, kernels, at)
 
-    def step(
-        self, accounts: Iterable[Account], charge: Mapping[str, int], times: int, at: float
-    ) -> None:
-        for account in accounts:
-            account.step(charge, times, at)
-            self._stale.add(account)
+    def step(self, account: Account, charge: Mapping[str, int], times: int, at: float) -> None:
+        account.step(charge, times, at)
+        self._stale.add(account)
 
     def shares(self, now: float | None = None) -> Values:
         """By account index, over its weight: its largest share of any of the site's slots.

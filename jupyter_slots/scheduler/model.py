@@ -52,6 +52,11 @@ class Node:
     runs_images: bool = True
     unavailable: str | None = None
     """A word such as `paused`. It takes no new work, but counts toward what is possible."""
+    nodes: tuple[Slots, ...] = ()
+    """The sizes of its machines, if it stands for a cluster that does its own placing.
+
+    Then it has no `devices`: its GPUs are a number in `capacity`, like the rest.
+    """
 
 
 @dataclass(frozen=True, slots=True)

@@ -21,6 +21,9 @@ class PlacementPolicy:
     def observe(self, demand: Demand) -> None:
         """Hear of a request as it arrives."""
 
+    def observe_end(self) -> None:
+        """Hear that a kernel has ended."""
+
     def costs(self, demand: Demand, rows: Rows) -> Sequence[Values]:
         """Keys for the agents at `rows`, compared in turn. The lowest wins."""
         raise NotImplementedError
@@ -66,7 +69,7 @@ class Largest(PlacementPolicy):
     def costs(self, demand: Demand, rows: Rows) -> Sequence[Values]:
         ideal = self.fleet.ideal
         unused = np.zeros(len(rows))
-        for name in ideal.names - demand.plain.keys():
+        for name in ideal.amounts.keys() - demand.plain.keys():
             unused += ideal[name][rows] > 0
         for kind in {"cuda", "rocm"} - {demand.selector and demand.selector.kind}:
             unused += self.fleet.eligibility(Selector(kind, frozenset(), False)).hosts[rows]

@@ -5,10 +5,12 @@ from collections import Counter
 import numpy as np
 
 from .demand import WHOLE, Demand
-from .fleet import Fleet, Mask, Rows, Stock
-from .host import Entry, Grant, Host, hold
+from .fleet import Fleet, Mask, Rows, Stock, least
+from .host import Entry, Grant, Host
 from .placement import PlacementPolicy
-from .queue import least
+
+TOLERANCE = 1e-9
+"""Costs this close are equal: they differ only by rounding."""
 
 Tags = dict[tuple[str, str], Counter[Host]]
 """For each owner's co-location tag, the hosts that run it."""
@@ -20,10 +22,8 @@ class Placer:
 
     def allowed(self, entry: Entry) -> Mask:
         """The hosts that would take this job if they had room."""
-        mask = self.fleet.available
-        if entry.job.image is not None:
-            mask = mask & self.fleet.runs_images
-        if (tagged := self.tagged(entry)) is not None:
+        mask = self.fleet.suited(entry, self.fleet.available)
+        if entry.job.colocate is not None and (tagged := self.tagged(entry)) is not None:
             mask = mask & tagged
         return mask
 
@@ -37,26 +37,29 @@ class Placer:
 
     def fits(self, entry: Entry) -> bool:
         if entry.job.kernels == 1:
-            return bool(self.fleet.fitting(entry.demand, self.allowed(entry)).any())
+            return len(self.fleet.fitting(entry.demand, self.allowed(entry))) > 0
         return self.holds(entry, self.fleet.free, self.allowed(entry))
 
     def place(self, entry: Entry) -> list[Grant] | None:
         """The kernels are alike, so where there is room for all, any choice finds it."""
-        demand, together, allowed = entry.demand, entry.together, self.allowed(entry)
-        if entry.job.kernels > 1 and not self.fits(entry):
+        demand, allowed = entry.demand, self.allowed(entry)
+        if entry.job.kernels == 1:
+            rows = self.fleet.fitting(demand, allowed)
+            return [self._take(self._choose(entry, rows), demand)] if len(rows) else None
+        if not self.fits(entry):
             return None
-        if together > 1:
-            allowed = allowed & (self.fleet.count(demand, self.fleet.free) >= together)
+        allowed = allowed & (self.fleet.count(demand, self.fleet.free) >= entry.together)
         grants: list[Grant] = []
         while len(grants) < entry.job.kernels:
-            rows = self.fleet.fitting(demand, allowed).nonzero()[0]
-            if not len(rows):
-                return None
-            host = self._choose(entry, self.preferred(entry, rows))
-            for _ in range(together):
-                grants.append(host.grant(demand, self._cards(host, demand)))
-                hold(grants[-1:])
+            host = self._choose(entry, self.fleet.fitting(demand, allowed))
+            grants += [self._take(host, demand) for _ in range(entry.together)]
         return grants
+
+    def _take(self, host: Host, demand: Demand) -> Grant:
+        grant = host.grant(demand, self._cards(host, demand))
+        host.room.add(grant, -1)
+        self.fleet.mirror(host)
+        return grant
 
     def preferred(self, entry: Entry, rows: Rows) -> Rows:
         """Narrow a choice by the wishes that are met where they can be."""
@@ -70,21 +73,22 @@ class Placer:
 
     def _choose(self, entry: Entry, rows: Rows) -> Host:
         hosts, image = self.fleet.hosts, entry.job.image
-        if len(rows) > 1:
-            rows = rows.take(least(self.policy.costs(entry.demand, rows), len(rows)))
+        if len(rows := self.preferred(entry, rows)) > 1:
+            rows = least(rows, self.policy.costs(entry.demand, rows), TOLERANCE)
         if len(rows) == 1:
             return hosts[rows[0]]
         if image is not None:
             rows = _unless_empty(rows, np.array([image in hosts[row].node.images for row in rows]))
-        return hosts[rows[self.fleet.name_ranks.take(rows).argmin()]]
+        return hosts[rows[self.fleet.name_ranks[rows].argmin()]]
 
     def _cards(self, host: Host, demand: Demand) -> list[int]:
         usable, free = host.room.usable(demand), host.room.cards
-        if len(usable) == demand.cards:
-            return usable
+        if len(usable) == demand.cards or (demand.share == WHOLE and host.alike):
+            return usable[: demand.cards]
         if demand.share < WHOLE:
-            cost = self.policy.card_cost
-            return [min(usable, key=lambda card: (cost(free[card], demand.share), free[card]))]
+            by_free = {free[card]: card for card in reversed(usable)}
+            costs = [(self.policy.card_cost(left, demand.share), left) for left in by_free]
+            return [by_free[min(costs)[1]]]
         # Whole cards come from one NUMA node where they can, and those that cannot be shared first.
         devices = host.node.devices
         by_numa: dict[int | None, list[int]] = {}

@@ -30,7 +30,7 @@ def plan_eviction(entry: Entry, placer: Placer, preemptible: Iterable[Entry]) ->
                     candidates.setdefault(host, {})[other] = None
     if not candidates:
         return None
-    for row in fleet.fitting(demand, allowed).nonzero()[0]:
+    for row in fleet.fitting(demand, allowed):
         candidates.setdefault(fleet.hosts[row], {})
     leaving = {host: [e for e in host.running.values() if e.leaving] for host in candidates}
     rooms = {host: host.room.without(leaving[host]) for host in candidates}
@@ -87,7 +87,7 @@ def _fewest(room: Room, candidates: list[Entry], entry: Entry, most: int) -> Seq
     else:
         return None
     needed = set(candidates)
-    for spared in sorted(reversed(candidates), key=lambda e: _relief(room.host, e, entry)):
+    for spared in sorted(candidates[::-1], key=lambda e: _relief(room.host, e, entry)):
         if enough(needed - {spared}):
             needed.remove(spared)
     return [victim for victim in candidates if victim in needed]

@@ -1,13 +1,12 @@
 """The jobs that wait in one scaling group, as a table, so that thousands are sifted at once."""
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from enum import IntEnum
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 
 import numpy as np
 
-from .demand import WHOLE
-from .fleet import Mask, Rows, Values
+from .demand import Demand, Selector
+from .fleet import Mask, Rows, Values, least
 from .host import Entry, Room
 from .ledger import SESSIONS, Account, Excess, Ledger
 from .model import Job
@@ -31,7 +30,7 @@ from .model import Job
 _OWNER = {"user": _USER, "group": _GROUP, "domain": _DOMAIN}
 
 
-class State(IntEnum):
+class State:
     """A job that is over a quota has the index of that account as its state."""
 
     IN_LINE = -1
@@ -39,7 +38,7 @@ class State(IntEnum):
     EVICTING = -3
 
 
-class Hope(IntEnum):
+class Hope:
     """Whether a job behind the head of the line is worth another try."""
 
     NONE = 0
@@ -90,17 +89,6 @@ class Waiting:
 Order = Callable[[Waiting], Sequence[Values]]
 
 
-def least(keys: Iterable[Values], count: int) -> Rows:
-    """Which of `count` things tie for the lowest keys, compared in turn."""
-    tied = np.arange(count)
-    for key in keys:
-        values = key if len(tied) == count else key.take(tied)
-        tied = tied[values == values[values.argmin()]]
-        if len(tied) == 1:
-            break
-    return tied
-
-
 class Queue:
     """Jobs go by priority, then by the order's keys, then by age. A row is a job's column."""
 
@@ -112,7 +100,7 @@ class Queue:
         self.slot_columns: dict[str, int] = {}
         self.promoted: Entry | None = None
         """A job that goes first among those of its priority, whatever the order says."""
-        self._families: dict[Hashable, int] = {}
+        self._families: dict[tuple[Selector | None, Hashable], int] = {}
 
     def __getitem__(self, column: int) -> Values:
         values: Values = self.table[column, : len(self.entries)]
@@ -126,12 +114,11 @@ class Queue:
                 self.table = np.vstack([self.table, np.zeros(self.table.shape[1])])
         if row == self.table.shape[1]:
             self.table = np.hstack([self.table, np.zeros_like(self.table)])
-        family = demand.selector, job.kernels, job.one_machine, job.image is None, entry.tag
         limit = math.inf if job.time_limit is None else job.time_limit
         self.table[:, row] = [
             *(State.IN_LINE, Hope.ANYWHERE, job.priority, job.submitted_at, entry.sequence),
             *(entry.accounts[0].index, entry.accounts[-2].index, entry.accounts[-1].index),
-            self._families.setdefault(family, len(self._families)),
+            self._family(entry),
             -math.inf if job.preemptible else limit,
             *(job.kernels, demand.cards, demand.share),
             *(demand.charge.get(name, 0) for name in self.slot_columns),
@@ -146,17 +133,24 @@ class Queue:
             self.table[:, row] = self.table[:, len(self.entries)]
         if self.promoted is entry:
             self.promoted = None
-        if not self.entries:
-            self._families.clear()
+        if len(self._families) > 2 * len(self.entries) + 16:
+            self._families = {}
+            self[_FAMILY][:] = [self._family(other) for other in self.entries]
+
+    def _family(self, entry: Entry) -> int:
+        """Jobs of one family differ, in where they can run, only by their amounts."""
+        job = entry.job
+        key = entry.demand.selector, (job.kernels, job.one_machine, job.image is None, entry.tag)
+        return self._families.setdefault(key, len(self._families))
 
     # Who is next
 
     def in_line(self) -> Mask:
-        mask: Mask = self[_STATE] == State.IN_LINE.value
+        mask: Mask = self[_STATE] == State.IN_LINE
         return mask
 
-    def hopeful(self, hope: Hope = Hope.FREED) -> Mask:
-        mask: Mask = self[_HOPE] >= hope.value
+    def hopeful(self) -> Mask:
+        mask: Mask = self[_HOPE] != Hope.NONE
         return mask
 
     def _keys(self, rows: Rows, now: float) -> Iterable[Values]:
@@ -170,7 +164,7 @@ class Queue:
     def first(self, among: Mask, now: float) -> Entry | None:
         rows = among.nonzero()[0]
         if len(rows) > 1:
-            rows = rows[least(self._keys(rows, now), len(rows))]
+            rows = least(rows, self._keys(rows, now))
         return self.entries[rows[0]] if len(rows) else None
 
     def oldest(self) -> Entry | None:
@@ -178,7 +172,7 @@ class Queue:
         if not len(rows := self.in_line().nonzero()[0]):
             return None
         keys = -self[_PRIORITY].take(rows), *Waiting(self, rows, 0).arrival
-        return self.entries[rows[least(keys, len(rows))[0]]]
+        return self.entries[least(rows, keys)[0]]
 
     def ranked(self, now: float) -> list[tuple[Entry, int]]:
         """Every job in order, with its state."""
@@ -190,7 +184,7 @@ class Queue:
         """Where a job that is not here would stand in the line."""
         self.add(entry)
         try:
-            rows = self.in_line().nonzero()[0]
+            rows = self.in_line().nonzero()[0]  # It is the last of these.
             ahead, tied = 0, np.ones(len(rows), bool)
             for key in self._keys(rows, now):
                 ahead += np.count_nonzero(tied & (key < key[-1]))
@@ -201,8 +195,9 @@ class Queue:
 
     # Setting jobs aside, and waking them
 
-    def set_state(self, entry: Entry, state: State) -> None:
-        self.table[[_STATE, _HOPE], self.rows[entry]] = state, Hope.ANYWHERE
+    def set_state(self, entry: Entry, state: int) -> None:
+        row = self.rows[entry]
+        self.table[_STATE, row], self.table[_HOPE, row] = state, Hope.ANYWHERE
 
     def park(self, excess: Excess) -> None:
         """Set aside every job that breaks the same limit."""
@@ -216,13 +211,15 @@ class Queue:
     def park_hostless(self, entry: Entry) -> None:
         self[_STATE][self.in_line() & self._no_easier_than(entry)] = State.NO_HOST
 
-    def wake(self, cause: Account | State | None = None) -> None:
+    def wake(self, cause: Account | int | None = None) -> None:
         """Put back in line the jobs that were set aside for this cause, or for any."""
+        if not self.entries:
+            return
         state = self[_STATE]
         if cause is None:
-            woken = state != State.EVICTING.value
+            woken = state != State.EVICTING
         else:
-            woken = state == (cause.index if isinstance(cause, Account) else cause.value)
+            woken = state == (cause.index if isinstance(cause, Account) else cause)
         state[woken], self[_HOPE][woken] = State.IN_LINE, Hope.ANYWHERE
 
     def give_up(self, entry: Entry) -> None:
@@ -232,10 +229,10 @@ class Queue:
         self[_HOPE][alike & (self[_PRIORITY] <= self[_PRIORITY][row])] = Hope.NONE
 
     def raise_hopes(self) -> None:
-        np.maximum(self[_HOPE], Hope.FREED.value, out=self[_HOPE])
+        np.maximum(self[_HOPE], Hope.FREED, out=self[_HOPE])
 
     def drop_hopes(self, unless: Mask) -> None:
-        self[_HOPE][(self[_HOPE] == Hope.FREED.value) & ~unless] = Hope.NONE
+        self[_HOPE][(self[_HOPE] == Hope.FREED) & ~unless] = Hope.NONE
 
     def _no_easier_than(self, entry: Entry) -> Mask:
         row = self.rows[entry]
@@ -249,14 +246,28 @@ class Queue:
 
     def might_fit(self, room: Room) -> Mask:
         mask: Mask = self[_SHARE] <= max([0, *room.cards])
-        mask &= self[_CARDS] <= max(room.cards.count(WHOLE), 1)
+        mask &= self[_CARDS] <= max(room.empty(), 1)
         for name, free in room.plain.items():
             if name in self.slot_columns:
                 mask &= self[self.slot_columns[name]] <= max(free, 0)
-        if mask.any():
-            suits = [not s or bool(room.host.eligible(s)) for s, *_ in self._families]  # type: ignore[misc]
+        if np.count_nonzero(mask):
+            suits = [not s or bool(room.host.eligible(s)) for s, _ in self._families]
             mask &= np.array(suits).take(self[_FAMILY].astype(np.intp))
         return mask
+
+    def short_of(self, held: Demand, room: Room) -> Mask:
+        """The jobs that lack, in this room, something that such a kernel holds."""
+        kernels = self[_KERNELS]
+        short = np.zeros(len(self.entries), bool)
+        for name in held.plain.keys() & self.slot_columns.keys():
+            short |= self[self.slot_columns[name]] * kernels > max(room.plain.get(name, 0), 0)
+        if held.cards:
+            short |= self[_SHARE] > max([0, *room.cards])
+            short |= self[_CARDS] * kernels > max(room.empty(), 1)
+        return short
+
+    def parked_on(self, account: Account) -> Iterator[Entry]:
+        return (self.entries[row] for row in (self[_STATE] == account.index).nonzero()[0])
 
     def might_borrow(self, window: float) -> Mask:
         mask: Mask = self[_LIMIT] <= window

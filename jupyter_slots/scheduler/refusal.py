@@ -12,6 +12,10 @@ from .ledger import SESSIONS, excess_of
 from .wording import counted, figure, gpus_asked, listed, quantity, quota_limit, whose_quota
 
 
+def refusal(entry: Entry, groups: Sequence[ScalingGroup]) -> str | None:
+    return entry.demand.flaw or quota_refusal(entry) or capacity_refusal(entry, groups)
+
+
 def quota_refusal(entry: Entry) -> str | None:
     if (excess := excess_of(entry, alone=True)) is None:
         return None
@@ -34,7 +38,7 @@ def capacity_refusal(entry: Entry, groups: Sequence[ScalingGroup]) -> str | None
 
 
 def _suited(fleet: Fleet, entry: Entry) -> Mask:
-    return np.ones(len(fleet.hosts), bool) if entry.job.image is None else fleet.runs_images
+    return fleet.suited(entry, np.ones(len(fleet.hosts), bool))
 
 
 def _could_hold(group: ScalingGroup, entry: Entry) -> bool:
@@ -43,7 +47,7 @@ def _could_hold(group: ScalingGroup, entry: Entry) -> bool:
 
 def _shortcoming(entry: Entry, fleets: list[Fleet]) -> str:
     job, demand, together = entry.job, entry.demand, entry.together
-    if not any(_suited(fleet, entry).any() for fleet in fleets):
+    if job.image is not None and not any(fleet.runs_images.any() for fleet in fleets):
         return (
             f"No machine can run the image {job.image}, because none has a container engine. "
             "Install Docker, or choose a kernel that needs no image."
@@ -52,7 +56,7 @@ def _shortcoming(entry: Entry, fleets: list[Fleet]) -> str:
         return reason
     where = " on one machine" if together > 1 else ""
     for name, units in demand.plain.items():
-        most = max(fleet.ideal[name].max() for fleet in fleets)
+        most = max(host.largest(name) for fleet in fleets for host in fleet.hosts)
         if most < units * together:
             has = f"the largest machine has {figure(name, most)}. Ask for less"
             has = has if most else "no machine offers any. Check the name, or leave it out"
@@ -69,9 +73,8 @@ def _shortcoming(entry: Entry, fleets: list[Fleet]) -> str:
 
 def _gpu_shortcoming(entry: Entry, selector: Selector, fleets: list[Fleet]) -> str | None:
     demand, asked = entry.demand, gpus_asked(entry.demand, entry.together)
-    devices = [
-        d for f in fleets for h in f.hosts for d in h.node.devices if d.kind == selector.kind
-    ]
+    cards = {card for fleet in fleets for host in fleet.hosts for card in host.card_types}
+    devices = [card for card in cards if card.kind == selector.kind]
     if not devices:
         kind = "an AMD" if selector.kind == "rocm" else "an NVIDIA"
         return f"You asked for {asked}, but no machine has {kind} GPU. Choose a size without one."
@@ -80,7 +83,7 @@ def _gpu_shortcoming(entry: Entry, selector: Selector, fleets: list[Fleet]) -> s
         return f"You asked for {asked}, but no machine has that model. There is {listed(models)}."
     if not any(map(selector.accepts, devices)):
         return f"You asked for {asked}, but the GPUs here cannot be shared. Ask for a whole one."
-    most = max(fleet.eligibility(selector).cards.sum(0).max() for fleet in fleets)
+    most = max(host.most_gpus(selector) for fleet in fleets for host in fleet.hosts)
     if most * WHOLE < demand.cards * demand.share * entry.together:
         return (
             f"You asked for {asked} on one machine, but the largest has {most}. "

@@ -33,19 +33,19 @@ class Reservation:
         return entry.job.preemptible or (limit is not None and limit <= self.window(now))
 
 
-def reserve(
-    entry: Entry, placer: Placer, next_ends: Values, previous: Sequence[Grant]
-) -> Reservation:
+def reserve(entry: Entry, placer: Placer, former: Reservation | None) -> Reservation:
     """Choose and hold claims for a job that some hosts could hold once their work has ended.
 
-    A known time beats an unknown one, and then the least that is missing. The `previous` claims
+    A known time beats an unknown one, and then the least that is missing. Its `former` hosts
     win ties: a reservation moves only to get nearer, so it cannot move for ever.
     """
     fleet, demand, together = placer.fleet, entry.demand, entry.together
     most = fleet.count(demand, fleet.idle) * placer.allowed(entry)
     before, taken = np.zeros(len(most)), np.zeros(len(most))
+    previous = former.claims if former and former.entry is entry else ()
     for claim in previous:
-        before[claim.host.row] += 1
+        if fleet.hosts[claim.host.row : claim.host.row + 1] == [claim.host]:
+            before[claim.host.row] += 1
     times: dict[tuple[int, int], float] = {}
     ready_at = -math.inf
     with lifted(_borrowed(entry, previous)):
@@ -57,7 +57,7 @@ def reserve(
             moved = before[rows] <= taken[rows]
             ranking = np.lexsort((fleet.name_ranks[rows], moved, missing.round(9)))
             when = np.where(missing > 0, math.inf, -math.inf)
-            for i in _shortlist(ranking, next_ends[rows], moved):
+            for i in _shortlist(ranking, fleet.next_ends[rows], moved):
                 key = int(rows[i]), int(taken[rows[i]]) + together
                 if key not in times:
                     times[key] = _ready_time(fleet.hosts[key[0]], entry, key[1])[0]

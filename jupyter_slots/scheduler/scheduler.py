@@ -1,38 +1,23 @@
 """The state machine: events and the time go in, decisions come out. It has no I/O and no clock."""
 
-import heapq
 import math
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
 from decimal import Decimal
 
-from ..core.errors import ConflictError, NotFoundError
-from ..core.slots import CUDA_DEVICE, CUDA_SHARES, UNLIMITED, Slots
-from ..core.statuses import Cause
-from .demand import WHOLE, demand_of, gpu_slot, tally, to_amount, to_slots
+from ..core.errors import NotFoundError
+from ..core.slots import Slots
+from .demand import demand_of, to_amount, to_slots
 from .explain import Explainer
-from .group import Outcome, ScalingGroup
-from .host import Entry, Grant, Host, hold, lift
-from .ledger import SESSIONS, Ledger, excess_of
-from .model import (
-    Cancel,
-    Decision,
-    Explanation,
-    Job,
-    Level,
-    Node,
-    Placement,
-    Pool,
-    Preempt,
-    Rules,
-    Start,
-)
-from .placer import Tags
-from .policies import load_order, load_placement
-from .refusal import capacity_refusal, quota_refusal
-
-JOINING_TIME = 30
-"""A job that came before any agent waits this long after the first, for one that is larger."""
+from .group import ScalingGroup
+from .host import Entry, Grant, hold
+from .intake import Intake
+from .ledger import SESSIONS, excess_of
+from .model import Decision, Explanation, Job, Level, Node, Placement, Preempt, Rules, Start
+from .refusal import quota_refusal, refusal
+from .resizing import headroom, resize_refusal
+from .site import Site
 
 
 class Scheduler:
@@ -42,420 +27,239 @@ class Scheduler:
     """
 
     def __init__(self, rules: Rules | None = None) -> None:
-        self._ledger = Ledger()
-        self._groups: dict[str, ScalingGroup] = {}
-        self._hosts: dict[str, Host] = {}
-        self._entries: dict[str, Entry] = {}
-        self._tags: Tags = {}
-        self._dependents: dict[str, dict[Entry, None]] = {}
-        self._timers: list[tuple[float, int, str]] = []
-        self._unvetted: dict[Entry, float] = {}
-        self._cancels: dict[str, Cancel] = {}
+        self._site = Site()
+        self._jobs = Intake(self._site)
         self._explainer = Explainer()
-        self._sequence = 0
-        self._now = -math.inf
         self.configure(rules or Rules())
 
-    # The site
+    # Events
 
     def configure(self, rules: Rules) -> None:
-        for pool in rules.pools.values():  # A wrong name is refused before anything has changed.
-            load_order(pool.order)
-            load_placement(pool.placement)
-        self._ledger.configure(rules)
-        for name, group in self._groups.items():
-            group.configure(rules.pools.get(name, Pool()))
-        for entry in self._waiting():
-            self._refuse(entry, quota_refusal(entry))
+        """Running jobs are left alone. Waiting ones that no quota could admit are cancelled."""
+        self._site.configure(rules)
         self._explainer.forget()
+        for entry in self._jobs.waiting():
+            self._jobs.refuse(entry, quota_refusal(entry))
 
     def put_node(self, node: Node) -> None:
-        host = self._hosts.get(node.name)
-        if host and host.node == node:
-            return
-        group = self._group(node.scaling_group)
-        new = host is None or host.fleet is not group.fleet
-        if host:
-            self._withdraw(host, leaves=new)
-            host.describe(node)
-        else:
-            host = self._hosts[node.name] = Host(node)
-        group.fleet.put(host, new=new)
-        group.preemptible |= {e: None for e in host.running.values() if e.job.preemptible}
-        self._add_capacity(host, +1)
-        group.hosts_changed(host)
-        self._explainer.forget()
+        host = self._site.hosts.get(node.name)
+        if host is None or host.node != node:
+            self._site.put_node(node)
+            self._explainer.forget()
 
     def remove_node(self, name: str) -> None:
         """Its jobs must have been released. Waiting jobs that only it could hold are cancelled."""
-        if (host := self._hosts.get(name)) is None:
-            return
-        if host.running:
-            raise ConflictError(f"Agent {name} still holds sessions. End them first.")
-        self._withdraw(self._hosts.pop(name), leaves=True)
-        for entry in self._waiting():
-            if host.node.scaling_group in entry.job.scaling_groups:
-                self._vet(entry)
-        self._explainer.forget()
-
-    def _withdraw(self, host: Host, *, leaves: bool) -> None:
-        group = self._groups[host.node.scaling_group]
-        group.before_change_of(host)
-        self._add_capacity(host, -1)
-        if leaves:
-            group.fleet.remove(host)
-            group.hosts_changed(host)
-
-    def _add_capacity(self, host: Host, sign: int) -> None:
-        group = self._groups[host.node.scaling_group]
-        group.capacity += host.node.capacity * sign
-        tally(group.occupied, host.occupied(), sign)
-        tally(self._ledger.capacity, host.ideal.plain, sign)
-        for device in host.node.devices:
-            tally(self._ledger.capacity, {gpu_slot(device.kind): WHOLE}, sign)
-        for group in self._groups.values():  # Shares have changed, and with them some orders.
-            group.dirty = True
-
-    def _group(self, name: str) -> ScalingGroup:
-        if (group := self._groups.get(name)) is None:
-            pool = self._ledger.rules.pools.get(name, Pool())
-            group = self._groups[name] = ScalingGroup(pool, self._ledger, self._tags)
-        return group
-
-    def _groups_of(self, job: Job) -> list[ScalingGroup]:
-        return [self._group(name) for name in dict.fromkeys(job.scaling_groups)]
-
-    # Jobs
-
-    def refusal(self, job: Job) -> str | None:
-        """Why the job could never run. With no agent in its scaling groups yet, it may wait."""
-        return self._refusal(self._entry(job))
-
-    def _refusal(self, entry: Entry) -> str | None:
-        groups = self._groups_of(entry.job)
-        return entry.demand.flaw or quota_refusal(entry) or capacity_refusal(entry, groups)
+        if host := self._site.hosts.get(name):
+            self._site.remove_node(name)
+            self._explainer.forget()
+            for entry in self._jobs.waiting():
+                if host.node.scaling_group in entry.job.scaling_groups:
+                    self._jobs.vet(entry)
 
     def submit(self, job: Job) -> None:
         """Queue a job. One that `refusal` would have refused is cancelled in the next pass."""
-        entry = self._admit(job)
-        entry.awaits = set(job.after)
-        for other in job.after:
-            self._dependents.setdefault(other, {})[entry] = None
-        if self._vet(entry):
+        entry = self._jobs.enter(job)
+        self._explainer.forget()
+        if self._jobs.accept(entry):
             self._observe(entry)
-            self._enqueue(entry)
-
-    def start_now(self, job: Job, now: float) -> Start | None:
-        """Start a job if there is room that nobody waits for. If not, forget it."""
-        entry = self._admit(job)
-        if not (entry.demand.flaw or job.after or (job.starts_at or now) > now):
-            self._observe(entry)
-            for group in () if excess_of(entry) else self._groups_of(job):
-                if grants := group.place(entry, now):
-                    return self._start(entry, grants, now)
-        del self._entries[job.id]
-        return None
 
     def restore(self, job: Job, placements: Sequence[Placement], started_at: float) -> None:
         """Book a job where it already runs, whether or not that fits."""
-        hosts = [self._host(placement.agent) for placement in placements]
-        entry = self._admit(job)
-        grants = [
-            Grant(host, entry.demand, tuple(placement.devices))
-            for host, placement in zip(hosts, placements, strict=True)
-        ]
+        where = [(self._site.host(each.agent), each.devices) for each in placements]
+        entry = self._jobs.enter(job)
+        entry.awaits = frozenset()
+        grants = [host.restored(entry.demand, devices) for host, devices in where]
         hold(grants)
         self._observe(entry)
         self._start(entry, grants, started_at)
-        for host in hosts:
-            self._groups[host.node.scaling_group].gained(host)
+        self._site.revisit(entry)
 
     def set_counted(self, job_id: str, counted: bool) -> None:
         """A job that is ending, or whose agent is lost, holds its room but no quota."""
-        entry = self._entries.get(job_id)
+        entry = self._jobs.entries.get(job_id)
         if entry and entry.grants and entry.counted != counted:
-            self._count(entry, counted, max(self._now, entry.started_at))
-            for host, _, _ in entry.grants:
-                self._groups[host.node.scaling_group].gained(host)
+            self._site.count(entry, counted, self._jobs.now)
+            self._site.revisit(entry)
+            self._explainer.forget()
 
     def release(
         self, job_id: str, now: float, *, succeeded: bool = False, requeue: bool = False
     ) -> None:
         """A job leaves. Unless it `succeeded`, or waits again, those that need it are cancelled."""
-        self._now = max(self._now, now)
+        jobs = self._jobs
+        jobs.cancels.pop(job_id, None)
         self._explainer.forget()
-        self._cancels.pop(job_id, None)
-        if entry := self._entries.get(job_id):
+        if entry := jobs.entries.get(job_id):
+            jobs.dequeue(entry)
             if entry.grants:
-                self._stop(entry, now)
-            self._dequeue(entry)
+                self._site.unbook(entry, now)
             if requeue:
-                self._enqueue(entry)
+                jobs.accept(entry)
             else:
-                self._remove(entry)
+                jobs.remove(entry)
         if not requeue:
-            self._settle_dependents(job_id, succeeded)
+            jobs.settle(job_id, succeeded)
+
+    def resize(
+        self, job_id: str, slots: Slots, now: float, *, force: bool = False
+    ) -> tuple[Placement, ...] | str:
+        """Book a new size for each kernel, on the same agents and cards, or say why not."""
+        entry = self._running(job_id)
+        demand = demand_of(slots, entry.job.gpu_models)
+        group = self._site.group_of(entry.grants[0].host)
+        if not force and (reason := resize_refusal(entry, demand, group)):
+            return reason
+        self._site.resize(entry, replace(entry.job, slots=slots), demand, now)
+        self._explainer.forget()
+        return tuple(map(Grant.placement, entry.grants))
+
+    def extend(self, job_id: str, now: float) -> str | None:
+        """Count the job's time limit from now, or say why not."""
+        entry = self._running(job_id)
+        if any(group.counts_on_end_of(entry) for group in self._site.groups.values()):
+            return "Its time cannot be extended: a request that waits has been promised its room."
+        entry.limit_from = now
+        for grant in entry.grants:
+            grant.host.fleet.note_ends(grant.host)
+        self._explainer.forget()
+        return None
+
+    def _running(self, job_id: str) -> Entry:
+        entry = self._jobs.entries.get(job_id)
+        if entry is None or not entry.grants:
+            raise NotFoundError(f"Session {job_id} is not running.")
+        return entry
 
     def record_use(
         self, user: str, group: str | None, slots: Slots, start: float, end: float
     ) -> None:
         """Count finished work toward fair shares."""
-        accounts = self._ledger.accounts_of(Job("", slots, user, group))[:-1]
-        charge = demand_of(slots, frozenset()).charge
-        self._ledger.step(accounts, charge, +1, start)
-        self._ledger.step(accounts, charge, -1, end)
-
-    def _entry(self, job: Job) -> Entry:
-        demand = demand_of(job.slots, job.gpu_models)
-        return Entry(job, demand, self._sequence + 1, self._ledger.accounts_of(job))
-
-    def _admit(self, job: Job) -> Entry:
-        if job.id in self._entries:
-            raise ConflictError(f"Session {job.id} is already with the scheduler.")
-        entry = self._entries[job.id] = self._entry(job)
-        self._sequence += 1
-        self._explainer.forget()
-        return entry
+        ledger, charge = self._site.ledger, demand_of(slots, frozenset()).charge
+        for account in ledger.accounts_of(Job("", slots, user, group))[:-1]:
+            ledger.step(account, charge, +1, start)
+            ledger.step(account, charge, -1, end)
 
     def _observe(self, entry: Entry) -> None:
-        for group in self._groups_of(entry.job):
+        for group in self._site.groups_of(entry.job):
             group.placer.policy.observe(entry.demand)
 
-    def _waiting(self) -> list[Entry]:
-        return [entry for entry in self._entries.values() if not entry.grants]
-
-    def _vet(self, entry: Entry) -> bool:
-        reason = self._refusal(entry)
-        if not any(group.fleet.hosts for group in self._groups_of(entry.job)):
-            self._unvetted[entry] = math.inf
-        self._refuse(entry, reason)
-        return reason is None
-
-    def _refuse(self, entry: Entry, reason: str | None) -> None:
-        if reason and entry.job.id in self._entries:
-            self._cancel(entry, Cause.REFUSED, reason)
-            self._settle_dependents(entry.job.id, succeeded=False)
-
-    def _cancel(self, entry: Entry, cause: Cause, reason: str) -> None:
-        self._dequeue(entry)
-        self._remove(entry)
-        self._cancels[entry.job.id] = Cancel(entry.job.id, cause, reason)
-
-    def _settle_dependents(self, job_id: str, succeeded: bool) -> None:
-        ended = [job_id]
-        for other in ended:
-            for entry in self._dependents.pop(other, ()):
-                entry.awaits.remove(other)
-                if succeeded:
-                    self._enqueue(entry)
-                else:
-                    reason = f"It had to run after session {other[:8]}, which did not succeed."
-                    self._cancel(entry, Cause.DEPENDENCY_FAILED, reason)
-                    ended.append(entry.job.id)
-
-    def _enqueue(self, entry: Entry) -> None:
-        job = entry.job
-        if entry.awaits:
-            return
-        if job.starts_at is not None and job.starts_at > self._now:
-            heapq.heappush(self._timers, (job.starts_at, entry.sequence, job.id))
-            return
-        for group in self._groups_of(job):
-            if entry not in group.queue.rows:
-                group.queue.add(entry)
-                group.dirty = True
-
-    def _dequeue(self, entry: Entry) -> None:
-        for group in self._groups.values():
-            if entry in group.queue.rows:
-                group.leave(entry)
-
-    def _remove(self, entry: Entry) -> None:
-        del self._entries[entry.job.id]
-        self._unvetted.pop(entry, None)
-        for other in entry.awaits:
-            del self._dependents[other][entry]
-            if not self._dependents[other]:
-                del self._dependents[other]
-
-    # Booking
-
-    def _start(self, entry: Entry, grants: Sequence[Grant], now: float) -> Start:
-        job = entry.job
-        entry.grants, entry.started_at = grants, now
-        self._unvetted.pop(entry, None)
-        self._count(entry, True, now)
-        for host, _, _ in grants:
-            host.running[job.id] = entry
-            group = self._groups[host.node.scaling_group]
-            tally(group.occupied, entry.demand.occupies, +1)
-            if job.time_limit is not None:
-                group.note_ends(host)
-            if job.preemptible:
-                group.preemptible[entry] = None
-        if job.colocate is not None:
-            self._tag(entry, +1)
-        share = Decimal(entry.demand.share) / WHOLE
-        placements = [Placement(g.host.node.name, dict.fromkeys(g.devices, share)) for g in grants]
-        return Start(job.id, tuple(placements))
-
-    def _stop(self, entry: Entry, now: float) -> None:
-        self._count(entry, False, max(now, entry.started_at))
-        lift(entry.grants)
-        for host, _, _ in entry.grants:
-            host.running.pop(entry.job.id, None)
-            group = self._groups[host.node.scaling_group]
-            tally(group.occupied, entry.demand.occupies, -1)
-            group.note_ends(host)
-            group.gained(host)
-        for group in self._groups.values():
-            group.preemptible.pop(entry, None)
-        if entry.job.colocate is not None:
-            self._tag(entry, -1)
-        entry.grants, entry.evicted, entry.lender = (), False, None
-
-    def _count(self, entry: Entry, counted: bool, now: float) -> None:
-        self._ledger.count(entry, counted, now)
-        self._explainer.forget()
-        for group in self._groups.values():
-            if group.queue.entries:
-                group.dirty = True
-                for account in () if counted else entry.accounts:
-                    if account.quota:
-                        group.queue.wake(account)
-
-    def _tag(self, entry: Entry, sign: int) -> None:
-        assert entry.tag
-        hosts = self._tags.setdefault(entry.tag, Counter())
-        for grant in entry.grants:
-            hosts[grant.host] += sign
-            if not hosts[grant.host]:
-                del hosts[grant.host]
-        if not hosts:
-            del self._tags[entry.tag]
-        for group in self._groups.values():
-            group.retag()
-
-    # Passes
+    # Decisions
 
     def schedule(self, now: float) -> list[Decision]:
         """Decide all that can be decided now. With nothing changed, this costs next to nothing."""
-        self._now = max(self._now, now)
-        self._run_timers(now)
-        decisions: list[Decision] = [*self._cancels.values()]
-        self._cancels.clear()
-        while any(group.dirty for group in self._groups.values()):
+        self._jobs.advance(now)
+        decisions: list[Decision] = [*self._jobs.cancels.values()]
+        self._jobs.cancels.clear()
+        while dirty := [group for group in self._site.groups.values() if group.dirty]:
             self._explainer.forget()
-            if turn := self._next_turn(now):
-                group, entry = turn
-                decisions += self._carry_out(group, entry, group.take_turn(entry, now), now)
+            turns = [(group, entry) for group in dirty if (entry := group.next_up(now))]
+            if turns:
+                group, entry = min(turns, key=self._precedence) if turns[1:] else turns[0]
+                decisions += self._take_turn(group, entry, now)
         return decisions
+
+    def start_now(self, job: Job, now: float) -> Start | None:
+        """Start a job if there is room that nobody waits for. If not, forget it."""
+        entry = self._jobs.enter(job)
+        self._observe(entry)
+        for group in self._site.groups_of(job) if _is_admitted(entry, now) else ():
+            if grants := group.place(entry, now):
+                return self._start(entry, grants, now)
+        del self._jobs.entries[job.id]
+        return None
 
     def next_wakeup(self, now: float) -> float | None:
         """When `schedule` has something to do, should no event come first."""
-        if self._cancels or any(group.dirty for group in self._groups.values()):
+        if self._jobs.cancels or any(group.dirty for group in self._site.groups.values()):
             return now
-        while self._timers and self._timers[0][2] not in self._entries:
-            heapq.heappop(self._timers)
-        soonest = min([math.inf, *self._unvetted.values(), *(t[0] for t in self._timers[:1])])
+        soonest = self._jobs.next_timer()
         return max(soonest, now) if soonest < math.inf else None
 
-    def _run_timers(self, now: float) -> None:
-        while self._timers and self._timers[0][0] <= now:
-            entry = self._entries.get(heapq.heappop(self._timers)[2])
-            if entry and not entry.grants:
-                self._enqueue(entry)
-        for entry, due in list(self._unvetted.items()) if self._hosts else ():
-            if due <= now and self._unvetted.pop(entry, None) is not None:
-                self._vet(entry)
-            elif due == math.inf and any(g.fleet.hosts for g in self._groups_of(entry.job)):
-                self._unvetted[entry] = now + JOINING_TIME
-                if self._refusal(entry) is None:
-                    del self._unvetted[entry]
+    def _precedence(self, turn: tuple[ScalingGroup, Entry]) -> tuple[float, ...]:
+        """Between groups: a job waits for one that it likes better, while that one's pass lasts."""
+        group, entry = turn
+        choices = self._site.groups_of(entry.job)
+        better = choices[: choices.index(group)]
+        defers = any(other.dirty for other in better)
+        return defers, -entry.job.priority, entry.job.submitted_at, entry.sequence, len(better)
 
-    def _next_turn(self, now: float) -> tuple[ScalingGroup, Entry] | None:
-        """Of the jobs that are next in their groups, the one that should go first.
+    def _take_turn(self, group: ScalingGroup, entry: Entry, now: float) -> Sequence[Decision]:
+        grants, victims = group.take_turn(entry, now)
+        if grants:
+            self._jobs.dequeue(entry)
+            group.note_overtaking(entry)
+            return [self._start(entry, grants, now)]
+        victims = [victim for victim in victims if not victim.leaving]
+        for victim in victims:
+            victim.evicted = True
+        return [Preempt(victim.job.id, entry.job.id) for victim in victims]
 
-        A job waits for a group that it likes better, for as long as that one's pass goes on.
-        """
-        turns = []
-        for group in self._groups.values():
-            if group.dirty and (entry := group.next_up(now)):
-                turns.append((group, entry))
-
-        def precedence(turn: tuple[ScalingGroup, Entry]) -> tuple[bool, int, float, int, int]:
-            group, entry = turn
-            choices = self._groups_of(entry.job)
-            better = choices[: choices.index(group)]
-            job, defers = entry.job, any(other.dirty for other in better)
-            return defers, -job.priority, job.submitted_at, entry.sequence, len(better)
-
-        return turns[0] if len(turns) == 1 else min(turns, key=precedence, default=None)
-
-    def _carry_out(
-        self, group: ScalingGroup, entry: Entry, outcome: Outcome, now: float
-    ) -> Iterator[Decision]:
-        if outcome.grants:
-            self._dequeue(entry)
-            group.started(entry)
-            yield self._start(entry, outcome.grants, now)
-        for victim in outcome.victims:
-            if not victim.leaving:
-                victim.evicted = True
-                yield Preempt(victim.job.id, entry.job.id)
+    def _start(self, entry: Entry, grants: Sequence[Grant], now: float) -> Start:
+        self._site.book(entry, grants, now)
+        self._explainer.forget()
+        return Start(entry.job.id, tuple(map(Grant.placement, grants)))
 
     # Questions
 
+    def refusal(self, job: Job) -> str | None:
+        """Why the job could never run. With no agent in its scaling groups yet, it may wait."""
+        return refusal(self._jobs.draft(job), self._site.groups_of(job))
+
     def explain(self, job_id: str, now: float) -> Explanation:
-        entry = self._entries.get(job_id)
-        if cancel := self._cancels.get(job_id):
+        if cancel := self._jobs.cancels.get(job_id):
             return Explanation(cancel.reason, None, None, {}, "capacity")
+        entry = self._jobs.entries.get(job_id)
         if entry is None or entry.grants:
             raise NotFoundError(f"Session {job_id} is not waiting.")
-        return self._explainer.waiting(entry, self._groups_of(entry.job), now)
+        return self._explainer.waiting(entry, self._site.groups_of(entry.job), now)
 
-    def check(self, job: Job, now: float) -> Explanation | None:
-        """Why the job would not start in the next pass, if it were the only news since the last."""
-        entry, groups = self._entry(job), self._groups_of(job)
-        entry.awaits = set(job.after)
-        due = not job.after and (job.starts_at is None or job.starts_at <= now)
-        admitted = due and not entry.demand.flaw and not excess_of(entry)
-        if admitted and any(group.would_start(entry, now) for group in groups):
-            return None
-        if reason := self._refusal(entry):
-            return Explanation(
-                reason, None, None, {}, "quota" if quota_refusal(entry) else "capacity"
-            )
-        return self._explainer.unsent(entry, groups, now)
+    def check(self, job: Job, now: float, *, without: str | None = None) -> Explanation | None:
+        """Why the job would not start in the next pass, if it were the only news since the last.
+
+        `without` names a job that it would replace. The room of that one is taken to be free, apart
+        from what is reserved, although another that waits might get it first.
+        """
+        entry, groups = self._jobs.draft(job), self._site.groups_of(job)
+        gone = self._jobs.entries.get(without or "")
+        with self._site.without(gone) if gone else nullcontext():
+            if _is_admitted(entry, now) and any(g.would_start(entry, now, gone) for g in groups):
+                return None
+            return (Explainer() if gone else self._explainer).unsent(entry, groups, now)
+
+    def headroom(self, job_id: str, slot: str) -> Decimal:
+        """How much more of a slot each kernel of a running job could have now."""
+        return to_amount(slot, headroom(self._running(job_id), slot))
+
+    def is_wanted(self, job_id: str) -> bool:
+        """Whether some job waits for room or quota that this one holds."""
+        entry = self._jobs.entries.get(job_id)
+        groups = self._site.groups.values()
+        return bool(entry and entry.grants and any(group.wants(entry) for group in groups))
 
     def used(self, level: Level, name: str) -> Slots:
         """What counts against a quota. Whole CUDA devices are counted as `cuda.shares`."""
-        held = self._ledger.account(level, name).held
+        held = self._site.ledger.account(level, name).held
         return to_slots({slot: units for slot, units in held.items() if slot != SESSIONS})
 
     def remaining(self, level: Level, name: str) -> dict[str, Decimal]:
         """What is left of each slot that the quota lists."""
-        account = self._ledger.account(level, name)
-        left = {}
-        for listed in account.quota.slots if account.quota else ():
-            slot = CUDA_SHARES if listed == CUDA_DEVICE else listed
-            units = max(account.limit(slot) - account.held.get(slot, 0), 0)
-            left[listed] = UNLIMITED if units == math.inf else to_amount(slot, units)
-        return left
+        return self._site.ledger.account(level, name).remaining()
 
-    def session_count(self, user: str) -> int:
-        return self._ledger.account("user", user).held.get(SESSIONS, 0)
+    def session_count(self, name: str, level: Level = "user") -> int:
+        return self._site.ledger.account(level, name).held[SESSIONS]
 
     def occupied(self, agent: str) -> Slots:
         """What its kernels were granted. Whole CUDA devices count as `cuda.shares` too."""
-        return to_slots(self._hosts[agent].occupied()) if agent in self._hosts else Slots()
+        host = self._site.hosts.get(agent)
+        return to_slots(host.occupied()) if host else Slots()
 
     def pool_usage(self, name: str) -> tuple[Slots, Slots]:
         """A scaling group's capacity, and what is occupied of it."""
-        group = self._group(name)
-        return group.capacity, to_slots(group.occupied)
+        group = self._site.group(name)
+        return to_slots(group.capacity), to_slots(group.occupied)
 
-    def _host(self, name: str) -> Host:
-        if name not in self._hosts:
-            raise NotFoundError(f"There is no agent named {name!r}.")
-        return self._hosts[name]
+
+def _is_admitted(entry: Entry, now: float) -> bool:
+    """Whether only room is wanting."""
+    early = entry.job.starts_at is not None and entry.job.starts_at > now
+    return not (early or entry.awaits or entry.demand.flaw or excess_of(entry))

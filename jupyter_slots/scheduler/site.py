@@ -1,0 +1,176 @@
+"""The books of a whole site: its hosts and scaling groups, and what runs on them."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from ..core.errors import ConflictError, NotFoundError
+from .demand import Demand, gpu_slot, tally
+from .group import ScalingGroup
+from .host import Entry, Grant, Host, hold, lift, lifted
+from .ledger import Ledger, charge_of
+from .model import Job, Node, Pool, Rules
+from .placer import Tags
+from .policies import load_order, load_placement
+
+
+class Site:
+    """Keeps every index in step with the grants, and tells each group what it must look at."""
+
+    def __init__(self) -> None:
+        self.ledger = Ledger()
+        self.groups: dict[str, ScalingGroup] = {}
+        self.hosts: dict[str, Host] = {}
+        self._tags: Tags = {}
+        self._choices: dict[tuple[str, ...], list[ScalingGroup]] = {}
+
+    def configure(self, rules: Rules) -> None:
+        for pool in rules.pools.values():  # A wrong name is refused before anything has changed.
+            load_order(pool.order)
+            load_placement(pool.placement)
+        self.ledger.configure(rules)
+        for name, group in self.groups.items():
+            group.configure(rules.pools.get(name, Pool()))
+
+    def group(self, name: str) -> ScalingGroup:
+        if (group := self.groups.get(name)) is None:
+            pool = self.ledger.rules.pools.get(name, Pool())
+            group = self.groups[name] = ScalingGroup(pool, self.ledger, self._tags)
+        return group
+
+    def groups_of(self, job: Job) -> list[ScalingGroup]:
+        names = job.scaling_groups
+        if (groups := self._choices.get(names)) is None:
+            groups = self._choices[names] = [self.group(name) for name in dict.fromkeys(names)]
+        return groups
+
+    def host(self, name: str) -> Host:
+        if name not in self.hosts:
+            raise NotFoundError(f"There is no agent named {name!r}.")
+        return self.hosts[name]
+
+    def put_node(self, node: Node) -> None:
+        group, host = self.group(node.scaling_group), self.hosts.get(node.name)
+        new = host is None or host.fleet is not group.fleet
+        if host:
+            self._withdraw(host, leaves=new)
+            host.describe(node)
+        else:
+            host = self.hosts[node.name] = Host(node)
+        group.fleet.put(host, new=new)
+        group.preemptible |= {e: None for e in host.running.values() if e.job.preemptible}
+        self._add_capacity(host, +1)
+        group.described(host)
+
+    def remove_node(self, name: str) -> None:
+        if self.hosts[name].running:
+            raise ConflictError(f"Agent {name} still holds sessions. End them first.")
+        self._withdraw(self.hosts.pop(name), leaves=True)
+
+    def _withdraw(self, host: Host, *, leaves: bool) -> None:
+        self.group_of(host).withdraw(host)
+        self._add_capacity(host, -1)
+        if leaves:
+            host.fleet.remove(host)
+
+    def group_of(self, host: Host) -> ScalingGroup:
+        return self.groups[host.node.scaling_group]
+
+    def _add_capacity(self, host: Host, sign: int) -> None:
+        group = self.group_of(host)
+        tally(group.capacity, host.offered, sign)
+        tally(group.occupied, host.occupied(), sign)
+        tally(self.ledger.capacity, host.ideal.plain, sign)
+        for card, size in zip(host.card_types, host.ideal.cards, strict=True):
+            tally(self.ledger.capacity, {gpu_slot(card.kind): size}, sign)
+        self._shares_changed()
+
+    def _shares_changed(self) -> None:
+        """Some orders depend on them, so another job may now be first in any line."""
+        for group in self.groups.values():
+            if group.queue.entries:
+                group.dirty = True
+
+    def book(self, entry: Entry, grants: Sequence[Grant], now: float) -> None:
+        """Enter a job whose room is already held."""
+        job = entry.job
+        entry.grants, entry.started_at, entry.limit_from = grants, now, now
+        self.count(entry, True, now)
+        for host, demand, _ in grants:
+            host.running[job.id] = entry
+            group = self.groups[host.node.scaling_group]
+            tally(group.occupied, demand.occupies, +1)
+            if job.time_limit is not None:
+                host.fleet.note_ends(host)
+            if job.preemptible:
+                group.preemptible[entry] = None
+        if job.colocate is not None:
+            self._tag(entry, +1)
+
+    def unbook(self, entry: Entry, now: float) -> None:
+        self.count(entry, False, now)
+        lift(entry.grants)
+        for host, demand, _ in entry.grants:
+            host.running.pop(entry.job.id, None)
+            tally(self.group_of(host).occupied, demand.occupies, -1)
+            if entry.job.time_limit is not None:
+                host.fleet.note_ends(host)
+        self.group_of(entry.grants[0].host).placer.policy.observe_end()
+        self.revisit(entry)
+        for group in self.groups.values():
+            group.preemptible.pop(entry, None)
+        if entry.job.colocate is not None:
+            self._tag(entry, -1)
+        entry.grants, entry.evicted, entry.lender = (), False, None
+
+    def resize(self, entry: Entry, job: Job, demand: Demand, now: float) -> None:
+        """Book another size on the same hosts and cards."""
+        counted = entry.counted
+        self.count(entry, False, now)
+        lift(entry.grants)
+        for host, old, _ in entry.grants:
+            tally(self.group_of(host).occupied, old.occupies, -1)
+            tally(self.group_of(host).occupied, demand.occupies, +1)
+        entry.job, entry.demand = job, demand
+        entry.grants = [grant._replace(demand=demand) for grant in entry.grants]
+        hold(entry.grants)
+        self.count(entry, counted, now)
+        self.revisit(entry)
+
+    @contextmanager
+    def without(self, entry: Entry) -> Iterator[None]:
+        """A view of the room and quota that would be left if a job ended."""
+        charge = charge_of(entry) if entry.counted else {}
+        for account in entry.accounts:
+            tally(account.held, charge, -1)
+        try:
+            with lifted(entry.grants):
+                yield
+        finally:
+            for account in entry.accounts:
+                tally(account.held, charge, +1)
+
+    def revisit(self, entry: Entry) -> None:
+        """Have the next pass look again at the hosts of a job."""
+        for grant in entry.grants:
+            self.group_of(grant.host).gained(grant.host)
+
+    def count(self, entry: Entry, counted: bool, now: float) -> None:
+        self.ledger.count(entry, counted, max(now, entry.started_at))
+        self._shares_changed()
+        for account in () if counted else entry.accounts:
+            for group in self.groups.values() if account.quota else ():
+                group.queue.wake(account)
+
+    def _tag(self, entry: Entry, sign: int) -> None:
+        assert entry.tag
+        hosts = self._tags.setdefault(entry.tag, Counter())
+        before = len(hosts)
+        for grant in entry.grants:
+            hosts[grant.host] += sign
+            if not hosts[grant.host]:
+                del hosts[grant.host]
+        if not hosts:
+            del self._tags[entry.tag]
+        for group in self.groups.values() if len(hosts) != before else ():
+            group.reconsider()
