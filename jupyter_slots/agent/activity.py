@@ -10,7 +10,7 @@ from jupyter_client.session import DELIM, Session
 
 from ..core.channels import LocalEndpoint
 from ..core.messages import Activity
-from .kernel_sockets import KernelSockets, has_input
+from .kernel_sockets import KernelSockets, readable, waiting
 
 _BACKLOG = 1000  # unread messages; the kernel may drop those that come after
 _BATCH_TIME = 0.2  # messages are read in batches, so that no cell waits for the agent
@@ -66,8 +66,8 @@ class ActivityWatch:
                 probe = self._session.msg("kernel_info_request")
                 self._probe = probe["msg_id"]
                 shell.send_multipart(self._session.serialize(probe))
-            await _readable(self._iopub, shell)
-            answered = bool(_waiting(shell))
+            await readable(self._iopub, shell)
+            answered = bool(waiting(shell, 8))
             await asyncio.sleep(patience if answered else 0)
             self._read()
             if answered:  # if its status has not come by now, it was published too early for us
@@ -78,7 +78,7 @@ class ActivityWatch:
     def _read(self) -> None:
         if self._iopub is None:
             return
-        messages = _waiting(self._iopub)
+        messages = waiting(self._iopub, _BACKLOG)
         for frames in messages:
             with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
                 start = frames.index(DELIM)
@@ -111,27 +111,3 @@ class ActivityWatch:
             self._topic = topics[0]
             iopub.subscribe(self._topic)
             iopub.unsubscribe(b"")
-
-
-def _waiting(socket: zmq.Socket[bytes]) -> list[list[bytes]]:
-    """The messages that have arrived, up to the backlog."""
-    messages: list[list[bytes]] = []
-    while len(messages) < _BACKLOG and has_input(socket):
-        messages.append(socket.recv_multipart())
-    return messages
-
-
-async def _readable(*sockets: zmq.Socket[bytes]) -> None:
-    """Wait until one of them may have input, or for long enough that a wake-up was taken."""
-    if any(map(has_input, sockets)):
-        return
-    loop, woken = asyncio.get_running_loop(), asyncio.Event()
-    for socket in sockets:
-        loop.add_reader(socket.fileno(), woken.set)
-    timer = loop.call_later(5, woken.set)
-    try:
-        await woken.wait()
-    finally:
-        timer.cancel()
-        for socket in sockets:
-            loop.remove_reader(socket.fileno())

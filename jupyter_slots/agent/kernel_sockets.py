@@ -87,6 +87,30 @@ def has_input(source: zmq.Socket[bytes]) -> bool:
     return bool(int(source.get(_EVENTS)) & _POLLIN)
 
 
+def waiting(source: zmq.Socket[bytes], most: int) -> list[list[bytes]]:
+    """The messages that have arrived."""
+    messages: list[list[bytes]] = []
+    while len(messages) < most and has_input(source):
+        messages.append(source.recv_multipart())
+    return messages
+
+
+async def readable(*sources: zmq.Socket[bytes], patience: float = 5) -> None:
+    """Wait until one may have input, though not for ever: another reader can take a wake-up."""
+    if any(map(has_input, sources)):
+        return await asyncio.sleep(0)
+    loop, woken = asyncio.get_running_loop(), asyncio.Event()
+    for source in sources:
+        loop.add_reader(source.fileno(), woken.set)
+    timer = loop.call_later(patience, woken.set)
+    try:
+        await woken.wait()
+    finally:
+        timer.cancel()
+        for source in sources:
+            loop.remove_reader(source.fileno())
+
+
 def _listens(path: str) -> bool:
     """False for the socket file of a process that has ended."""
     with socket.socket(socket.AF_UNIX) as trial:

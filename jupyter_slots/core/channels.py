@@ -11,8 +11,16 @@ from .fields import Message
 # The order fixes the ipc suffixes: `<path>-1` is the shell channel.
 CHANNELS = ("shell", "iopub", "stdin", "control", "hb")
 
+UNWATCHED = "--- while nobody was watching ---\n"
+"""In a kernel's log, it comes before the output of each spell without a client."""
 
-class IpcEndpoint(Message):
+
+class _Local(Message):
+    presence: str | None = None
+    """A ZeroMQ URL. While no SUB socket is subscribed there, the agent keeps the output."""
+
+
+class IpcEndpoint(_Local):
     """Unix sockets in an owner-only folder."""
 
     transport: Literal["ipc"] = "ipc"
@@ -22,7 +30,7 @@ class IpcEndpoint(Message):
         return f"ipc://{self.path}-{CHANNELS.index(channel) + 1}"
 
 
-class CurveEndpoint(Message):
+class CurveEndpoint(_Local):
     """Loopback ports under CurveZMQ, for engines whose VM Unix sockets cannot cross.
 
     The kernel's keys are `curve_keys(key)`.
