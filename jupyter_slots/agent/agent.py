@@ -41,6 +41,8 @@ log = logging.getLogger(__name__)
 class Agent:
     """Use it on one event loop. Its kernels run on while it is away, and it adopts them again."""
 
+    services_class = Services
+
     def __init__(self, config: AgentConfig, *, personal: bool) -> None:
         self.config, self.personal = config, personal
         self._kernels: dict[str, Kernel] = {}
@@ -55,7 +57,7 @@ class Agent:
 
     async def start(self) -> None:
         self._services = services = await asyncio.to_thread(
-            Services, self.config, self._say, personal=self.personal
+            self.services_class, self.config, self._say, personal=self.personal
         )
         try:
             if not self.personal:

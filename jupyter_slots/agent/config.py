@@ -28,9 +28,10 @@ class AgentConfig(Configurable):
     ).tag(config=True)
 
     runtime = Enum(
-        ["auto", "docker", "process"],
+        ["auto", "docker", "process", "kubernetes"],
         "auto",
-        help="What runs kernels. `auto` is Docker where an engine answers, else plain processes.",
+        help="What runs kernels. `auto` is Docker where an engine answers, else plain processes. "
+        "`kubernetes` makes this agent stand for a cluster.",
     ).tag(config=True)
     allow_process_runtime = Bool(
         False,
@@ -61,6 +62,13 @@ class AgentConfig(Configurable):
     use_cgroups = Bool(
         True,
         help="Limit the process runtime's kernels with cgroups, where the agent may make them.",
+    ).tag(config=True)
+
+    warm_kernels = Int(
+        4,
+        min=0,
+        help="The most spare kernels to keep started, for whoever next asks for the same "
+        "environment. 0 makes every start a cold one.",
     ).tag(config=True)
 
     max_processes = Int(4096, min=16, help="The most processes and threads in one kernel.").tag(

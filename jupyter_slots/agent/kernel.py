@@ -229,8 +229,8 @@ class Kernel:
             await asyncio.wait([guest.life for guest in self._guests])
         if job := self._job:
             await self._finish(job)
-        while not self.record.inside and not await self._clear():
-            await asyncio.sleep(_REMOVAL_RETRY)
+        if not self.record.inside:
+            await self._clear()
         with suppress(OSError):
             await self._save(gone=True)
         if self._host:
@@ -253,16 +253,18 @@ class Kernel:
             job.supervisor.close()
         self._job = None
 
-    async def _clear(self) -> bool:
+    async def _clear(self) -> None:
         """The slots stay held until the sandbox is surely gone."""
         services, record = self._services, self.record
-        try:
-            await services.in_pool(placing.clear, services, record.kernel_id, record.sandbox)
-        except (SlotsError, OSError) as error:
-            log.info("Kernel %s cannot be removed yet. %s", record.kernel_id, error)
+        while True:
+            try:
+                return await services.in_pool(
+                    placing.clear, services, record.kernel_id, record.sandbox
+                )
+            except (SlotsError, OSError) as error:
+                log.debug("Kernel %s cannot be removed yet. %s", record.kernel_id, error)
             self.settled.set()
-            return False
-        return True
+            await asyncio.sleep(_REMOVAL_RETRY)
 
     def _note(self, **changes: Any) -> None:
         self.record = self.record.model_copy(update=changes)

@@ -24,6 +24,9 @@ _WORKERS = 6  # the engine starts containers no faster with more
 class Services:
     """Making it blocks: it locks the state folder, and finds the engine and the devices."""
 
+    machine_class = Machine
+    runtimes_class = Runtimes
+
     def __init__(
         self, config: AgentConfig, report: Callable[[KernelReport], None], *, personal: bool
     ) -> None:
@@ -32,8 +35,10 @@ class Services:
         self.logs = LogStore(config.state_path / "logs")
         self.address = config.address or ("127.0.0.1" if personal else _outward_address())
         self.access = Access(config, self.address)
-        self.machine = Machine(parent=config, personal=personal, state_dir=config.state_path)
-        self.runtimes = Runtimes(config, self.records.agent_id, personal=personal)
+        self.machine = self.machine_class(
+            parent=config, personal=personal, state_dir=config.state_path
+        )
+        self.runtimes = self.runtimes_class(config, self.records.agent_id, personal=personal)
         self.runtimes.discover(self.machine)
         # Apart from the loop's own pool, so that a rush of starts holds up no heartbeat.
         self.pool = ThreadPoolExecutor(_WORKERS, "runtime")

@@ -10,9 +10,10 @@ from typing import Annotated, Literal
 from pydantic import Field, TypeAdapter
 
 from .channels import Endpoint
-from .fields import Id, Message
+from .fields import ExactSlots, Id, Message
 from .machine import Measurements, Offer
 from .plan import KernelPlan
+from .slots import Slots
 from .statuses import Cause
 
 PROTOCOL = 1
@@ -57,8 +58,14 @@ class KernelReport(Message):
     endpoint: Endpoint | None = None
     progress: Progress | None = None
     """Bytes of the image pulled."""
+    detail: str = ""
+    """Why it has not started yet, for its owner."""
     exit: Exit | None = None
     notices: list[Notice] = []
+    revision: int = 0
+    """The last one dealt with."""
+    refusal: str | None = None
+    """Why that revision was not applied. The size before it stands."""
 
 
 class Activity(Message):
@@ -86,6 +93,17 @@ class Heartbeat(Message):
     measurements: Measurements = Measurements()
     activity: dict[str, Activity] = {}
     """By kernel. One that is missing is not known to be idle."""
+    warm: ExactSlots = Slots()
+    """What the spare kernels hold. It is given up as soon as a kernel needs the room."""
+
+
+class Pressure(Message):
+    """A kernel that may grow is near its memory limit. The answer is `Run` or `NoGrowth`."""
+
+    type: Literal["pressure"] = "pressure"
+    kernel_id: Id
+    revision: int
+    mem: int
 
 
 class LogChunk(Message):
@@ -132,6 +150,11 @@ class Interrupt(Message):
     kernel_id: Id
 
 
+class NoGrowth(Message):
+    type: Literal["no-growth"] = "no-growth"
+    kernel_id: Id
+
+
 class ReadLog(Message):
     """Ask for a kernel's output from a byte offset on. It is kept for a while after the end."""
 
@@ -141,8 +164,8 @@ class ReadLog(Message):
     offset: int = 0
 
 
-FromAgent = Hello | Heartbeat | KernelReport | LogChunk
-ToAgent = Welcome | Run | Stop | Forget | Interrupt | ReadLog
+FromAgent = Hello | Heartbeat | KernelReport | LogChunk | Pressure
+ToAgent = Welcome | Run | Stop | Forget | Interrupt | ReadLog | NoGrowth
 
 FROM_AGENT: TypeAdapter[FromAgent] = TypeAdapter(Annotated[FromAgent, Field(discriminator="type")])
 TO_AGENT: TypeAdapter[ToAgent] = TypeAdapter(Annotated[ToAgent, Field(discriminator="type")])

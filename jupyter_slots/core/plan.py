@@ -51,6 +51,9 @@ class KernelPlan(Message):
     slots: ExactSlots
     devices: dict[str, Decimal] = {}
     """The share, up to 1, of each device by id."""
+    revision: int = 0
+    """Each rise asks once for `slots` and `devices` to be applied to the running kernel."""
+    may_grow: bool = False
     shared_memory: int | None = None
     """By default, as much as the memory limit, against which it counts."""
     inside: Id | None = None

@@ -32,6 +32,7 @@ from jupyter_slots.core.plan import Identity, KernelPlan, Mount
 from jupyter_slots.core.sizes import MIB
 from tests.waiting import wait_for
 
+REPOSITORY = Path(__file__).parents[2]
 PATH = "/usr/local/bin:/usr/bin:/bin"
 IPYKERNEL = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
 IMAGE_IPYKERNEL = ["python", *IPYKERNEL[1:]]
@@ -59,7 +60,8 @@ class Manager:
     def __init__(self, folder, *, personal=True, settings=None, **options):
         self.personal = personal
         self.folder, self.home, self.state = folder, folder / "home", folder / "state"
-        self.options = {"state_dir": str(self.state), "address": "127.0.0.1"} | options
+        self.options = {"state_dir": str(self.state), "address": "127.0.0.1", "warm_kernels": 0}
+        self.options |= options
         roomy = {"CpuPlugin": {"overcommit": 100}, "Machine": {"least_free_disk": "1M"}}
         self.settings = Config(roomy | (settings or {}))
         self.said = []
@@ -179,6 +181,8 @@ class Manager:
 
 
 class Site(Manager):
+    agent_class = Agent
+
     def __init__(self, folder, **options):
         super().__init__(folder, **options)
         self._loop = asyncio.new_event_loop()
@@ -186,7 +190,9 @@ class Site(Manager):
         self._thread.start()
 
     def start(self, images=()):
-        agent = Agent(AgentConfig(config=self.settings, **self.options), personal=self.personal)
+        agent = self.agent_class(
+            AgentConfig(config=self.settings, **self.options), personal=self.personal
+        )
         self.call(agent.start())
         self.agent = agent
         self.call(self._connect())

@@ -5,14 +5,13 @@ import json
 import subprocess
 import sys
 import threading
-from pathlib import Path
 
 from traitlets.config import Config
 
 from jupyter_slots.agent.agent import Agent
 from jupyter_slots.agent.config import AgentConfig
 from jupyter_slots.core.messages import FROM_AGENT, TO_AGENT, Hello, Welcome
-from tests.agent.harness import Manager
+from tests.agent.harness import REPOSITORY, Manager
 from tests.waiting import wait_for
 
 
@@ -28,7 +27,7 @@ class PipedSite(Manager):
             [*self._prefix, sys.executable, "-m", "tests.agent.piped", setup],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            cwd=Path(__file__).parents[2],
+            cwd=REPOSITORY,
         )
         self._listener = threading.Thread(target=self._listen, args=[self.agent.stdout])
         self._listener.start()

@@ -9,7 +9,7 @@ begin() {
     echo >&3
     exec 3>&-
     # When memory runs out, the kernel goes before its supervisor.
-    { echo 500 >/proc/self/oom_score_adj; } 2>/dev/null
+    { echo 1000 >/proc/self/oom_score_adj; } 2>/dev/null
 }
 
 # fail CODE MESSAGE

@@ -1,0 +1,185 @@
+"""Kernels of users whom the agent does not trust."""
+
+import os
+import sys
+
+import pytest
+
+from jupyter_slots.core.channels import TunnelEndpoint
+from jupyter_slots.core.messages import Phase
+from jupyter_slots.core.plan import Identity, Mount
+from jupyter_slots.core.statuses import Cause
+from tests.agent.harness import IPYKERNEL, REPOSITORY, until_exists
+from tests.agent.packages import PACKAGES, make_venv, make_wheel
+from tests.testbed.machine import need_root, run
+from tests.waiting import wait_for
+
+NO_NETWORK = {"network_mode": "none"}  # the tests' engine on this machine has no bridge
+
+
+@pytest.fixture
+def site(make_site, docker_host):
+    need_root("run kernels as other users")
+    return make_site(personal=False, docker_host=docker_host)
+
+
+def as_user(site, name="ada", uid=1234, **fields):
+    source = site.folder / "homes" / name
+    home = Mount(source=str(source), target="/home/user", create="private")
+    identity = Identity(name=name, uid=uid, gid=uid, groups=[2000], home=home.target)
+    usual = {"user": name, "identity": identity, "container_options": NO_NETWORK}
+    return usual | fields | {"mounts": [home, *fields.get("mounts", [])]}
+
+
+def owner_and_mode(path):
+    return path.stat().st_uid, path.stat().st_gid, oct(path.stat().st_mode & 0o7777)
+
+
+def test_a_first_start_makes_the_folders_for_their_owners(site):
+    team, data = site.folder / "groups" / "team", site.folder / "data"
+    data.mkdir()
+    data.chmod(0o777)
+    mounts = [
+        Mount(source=str(team), target="/team", create="group", gid=2000),
+        Mount(source=str(data), target="/data", read_only=True),
+        Mount(source=str(site.folder / "elsewhere"), target="/elsewhere"),
+    ]
+    script = "touch mine /team/ours; touch /data/x 2>/dev/null || id -un; pwd"
+    plan = site.shell(script, **as_user(site, "Doe: Jo", mounts=mounts))
+    assert (site.end(plan).code, site.log(plan)) == (0, "Doe__Jo\n/home/user\n")
+    home = site.folder / "homes" / "Doe: Jo"
+    assert owner_and_mode(home) == (1234, 1234, "0o700")
+    assert owner_and_mode(home / "mine")[:2] == (1234, 1234)
+    assert owner_and_mode(team) == (0, 2000, "0o2770")
+    assert owner_and_mode(team / "ours")[:2] == (1234, 2000)
+    assert "/elsewhere is missing" in site.reports(plan)[-1].notices[0].text
+
+
+def test_a_home_is_made_and_entered_where_root_has_no_say(make_site, docker_host):
+    """As on NFS that squashes root, the agent may neither write nor give away."""
+    need_root("run kernels as other users")
+    squashed = ["setpriv", "--bounding-set=-chown,-dac_override,-dac_read_search,-fowner"]
+    site = make_site(personal=False, docker_host=docker_host)
+    (homes := site.folder / "homes").mkdir()
+    os.chown(homes, 4321, 2000)
+    homes.chmod(0o775)
+    plan = site.plan("sh", "-c", "mkdir -m 700 work", **as_user(site))
+    code = (
+        "import sys; from jupyter_slots.agent.runtimes.sources import *; "
+        "plan = KernelPlan.model_validate_json(sys.argv[1]); prepare_source(plan.mounts[0], plan)"
+    )
+    run(*squashed, sys.executable, "-c", code, plan.model_dump_json(), cwd=REPOSITORY)
+    assert owner_and_mode(homes / "ada") == (1234, 1234, "0o700")
+    assert site.output("mkdir -m 700 work", **as_user(site)) == ""
+    assert site.output("pwd", **as_user(site, cwd="/home/user/work")) == "/home/user/work\n"
+
+
+def test_a_user_without_a_mounted_home_gets_one_for_the_session(site):
+    settings = as_user(site) | {"mounts": []}
+    assert site.output("touch notes && ls -n notes | cut -d' ' -f3", **settings) == "1234\n"
+
+
+def test_a_users_paths_mount_nothing_of_the_host(site):
+    python = make_venv(site.folder / "env")
+    settings = as_user(site, resource_dir=str(python.parent), variables={"PYTHONPATH": str(python)})
+    exit = site.end(site.launch(str(python), **settings))
+    assert (exit.cause, exit.code) == (Cause.START_FAILED, 127)
+    exit = site.end(site.launch("true", **settings, cwd=str(site.folder)))
+    assert f"{site.folder} does not exist" in exit.message
+    script = 'ls -d "$0" /etc/shadow /etc/ssh /run/*.sock /opt /root 2>/dev/null; cut -d: -f1 /etc/passwd'
+    plan = site.launch("sh", "-c", script, str(site.folder), **settings)
+    site.end(plan)
+    assert site.log(plan).split() == ["root", "nobody", "ada"]
+
+
+def test_a_users_link_is_not_mounted(site):
+    (site.folder / "homes").mkdir()
+    (link := site.folder / "homes" / "ada").symlink_to(site.home)
+    os.lchown(link, 1234, 1234)
+    assert "a link that root does not own" in site.end(site.launch("true", **as_user(site))).message
+
+
+def test_links_and_pipes_in_a_kernels_folder_are_not_followed(site):
+    (private := site.folder / "private").mkdir(mode=0o700)
+    (private / "file").write_text("the admin's\n")
+    script = f"""
+    cd /run/slots
+    ln -s {private}/file $SLOTS_KERNEL_ID.log.1
+    ln -s {private}/file $SLOTS_KERNEL_ID.0.failed
+    mkfifo $SLOTS_KERNEL_ID.log.2
+    ln -s {private} folder
+    echo ready; {until_exists("~/go")}; exit 1
+    """
+    plan = site.shell(script, **as_user(site))
+    assert wait_for(lambda: site.log(plan)) == "ready\n"
+    (site.folder / "homes/ada/go").touch()
+    assert site.end(plan).cause == Cause.EXITED
+    assert "admin's" not in site.log(plan) + repr(site.said)
+    assert (private / "file").exists()
+
+
+def test_an_environment_in_a_users_own_home_is_activated(site):
+    script = "mkdir -p env/bin; touch env/pyvenv.cfg; cp /usr/bin/printenv env/bin/show"
+    site.output(script, **as_user(site))
+    plan = site.launch("/home/user/env/bin/show", "VIRTUAL_ENV", **as_user(site))
+    site.end(plan)
+    assert site.log(plan) == "/home/user/env\n"
+
+
+def test_a_catalogue_environment_is_read_only_under_a_layer_for_pip(site):
+    python = make_venv(site.folder / "catalogue", with_ours=True)
+    packages = site.folder / "catalogue" / PACKAGES
+    packages.chmod(0o777)
+    wheel = make_wheel(site.home, "souvenir")
+    mounts = [Mount(source=str(site.home), target=str(site.home))]
+    settings = as_user(site, argv=[str(python), *IPYKERNEL[1:]], mounts=mounts, catalogued=True)
+    plan = site.launch(**settings, mem=500)
+    assert isinstance(site.reach(plan, Phase.RUNNING).endpoint, TunnelEndpoint)
+    with site.client(plan) as client:
+        assert "Read-only file system" in client.run(f"open('{packages}/new.py', 'w')")
+        assert "Successfully" in client.run(f"%pip install --no-index {wheel}")
+        assert client.run("import shutil; print(shutil.which('pip'))") == "/run/slots/layer/bin/pip"
+    plan = site.restart(plan)
+    assert site.evaluate(plan, "import souvenir; souvenir.NAME") == "'souvenir'"
+    assert not list(packages.glob("souvenir*"))
+
+
+def test_a_bootstrap_script_runs_once_as_the_owner_and_can_fail_the_start(site):
+    settings = as_user(site, argv=["sleep", "600"], bootstrap="id -u >>~/bootstrapped")
+    plan, seen = site.launch(**settings), site.folder / "homes/ada/bootstrapped"
+    wait_for(lambda: list(site.shared_folder(plan).glob("bootstrapped")))
+    plan = site.restart(plan, argv=["true"])
+    site.reach(plan, Phase.EXITED)
+    assert seen.read_text() == "1234\n"
+
+    exit = site.end(site.launch("true", **as_user(site, bootstrap="echo no licence >&2; exit 9")))
+    assert (exit.cause, exit.code) == (Cause.START_FAILED, 9)
+    assert "bootstrap script failed" in exit.message
+    assert exit.message.endswith("no licence")
+
+
+def test_the_admins_container_options_add_to_ours_and_cannot_undo_them(site):
+    options = NO_NETWORK | {
+        "ulimits": [{"Name": "nofile", "Soft": 321, "Hard": 321}],
+        "environment": ["SITE=lab"],
+        "group_add": ["3000"],
+        "user": "0",
+        "mem_limit": "10g",
+    }
+    script = "ulimit -n; echo $SITE; id -G; cat /sys/fs/cgroup/memory.max /sys/fs/cgroup/*/memory.limit_in_bytes 2>/dev/null; true"
+    seen = site.output(script, **as_user(site, container_options=options))
+    assert seen.split() == ["321", "lab", "1234", "2000", "3000", str(300 * 2**20)]
+    exit = site.end(
+        site.launch("true", **as_user(site, container_options=NO_NETWORK | {"ulimit": 1}))
+    )
+    assert "container options are wrong" in exit.message
+    assert "ulimit" in exit.message
+
+
+def test_a_new_agent_opens_the_same_tunnel_with_no_word_from_the_manager(site):
+    plan = site.launch(**as_user(site, argv=["sleep", "600"]))
+    endpoint = site.reach(plan, Phase.RUNNING).endpoint
+    site.leave()
+    site.start()
+    assert site.hello.kernels[0].endpoint == endpoint
+    assert site.agent._services.access._gateway._kernels[plan.kernel_id].key == plan.key
