@@ -28,6 +28,7 @@ class Work:
     spec: SpecChoice = field(default_factory=SpecChoice)
     saved: Choice = field(default_factory=Choice)
     variables: dict[str, str] = field(default_factory=dict)
+    notebook: str | None = None
     output: Path | None = None
 
 
@@ -78,6 +79,7 @@ def _notebook(path: Path, output: Path | None) -> Work:
         spec=SpecChoice.read(config, f"The config in {kernel.resource_dir}/kernel.json"),
         saved=Choice.read(metadata.get("slots") or {}, f"metadata.slots in {path.name}"),
         variables=dict(kernel.env),
+        notebook=str(path)[-640:],
         output=output,
     )
 

@@ -114,6 +114,7 @@ def _request(client: Client, args: argparse.Namespace, work: Work) -> SessionReq
         **fields,
         **{name: value for name in _PASSED_ON if (value := getattr(args, name)) is not None},
         kind="batch",
+        notebook=work.notebook,
         name=printable(args.name or work.name),
         argv=argv,
         cwd=str(work.cwd),

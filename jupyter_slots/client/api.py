@@ -11,9 +11,17 @@ from urllib.parse import urlencode
 from pydantic import BaseModel, TypeAdapter
 
 from ..core.errors import UnavailableError
-from ..core.requests import AgentChange, SessionRequest
+from ..core.requests import (
+    AgentChange,
+    Attach,
+    ClientProcess,
+    ResizeRequest,
+    SessionChange,
+    SessionRequest,
+)
 from ..core.signing import API_PREFIX
-from ..core.views import Agent, Event, Log, Me, Page, Preset, Session
+from ..core.usage import UsageQuery, UsageReport
+from ..core.views import Agent, Attachment, Event, Log, Me, Page, Preset, Session
 from .connection import Connection
 from .site import SiteMethods, segment
 
@@ -101,6 +109,32 @@ class Client(SiteMethods):
         """Ask for this generation of the kernel's process. Asking again changes nothing."""
         body = {"generation": generation}
         return self.call("POST", f"/sessions/{segment(id)}/restart", Session, body)
+
+    def resize(
+        self, id: str, *, preset: str | None = None, slots: Mapping[str, object] | None = None
+    ) -> Session:
+        """Change a running kernel's size, keeping its variables, or raise the reason why not."""
+        body = ResizeRequest.model_validate({"preset": preset, "slots": slots or {}})
+        return self.call("POST", f"/sessions/{segment(id)}/resize", Session, body)
+
+    def keep(self, id: str) -> Session:
+        """Start its idle time again, and its time limit if that is about to end it."""
+        return self.call("POST", f"/sessions/{segment(id)}/keep", Session)
+
+    def change_session(self, id: str, change: SessionChange) -> Session:
+        return self.call("PATCH", f"/sessions/{segment(id)}", Session, change)
+
+    def attach(
+        self, id: str, client: ClientProcess | None, replaces: ClientProcess | None = None
+    ) -> Attachment:
+        """Take over an interactive session's lease, and learn its key."""
+        body = Attach(client=client, replaces=replaces)
+        return self.call("POST", f"/sessions/{segment(id)}/attach", Attachment, body)
+
+    def usage(self, **query: object) -> UsageReport:
+        """Slot-hours. Takes `by`, `period`, `since`, `until`, `user`, `group` and `zone`."""
+        fields = UsageQuery.model_validate(query).model_dump(mode="json")
+        return self.call("GET", "/usage", UsageReport, None, **fields)
 
     def interrupt(self, id: str) -> Session:
         return self.call("POST", f"/sessions/{segment(id)}/interrupt", Session)

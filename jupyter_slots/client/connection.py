@@ -1,4 +1,4 @@
-"""Signed HTTP to one manager. Proxy variables are never heeded."""
+"""Signed HTTP to whichever of a site's managers leads. Proxy variables are never heeded."""
 
 import json
 import os
@@ -15,10 +15,12 @@ import urllib3
 from ..core.discovery import find_manager
 from ..core.errors import InvalidError, SlotsError, UnavailableError, error_from_code
 from ..core.paths import default_state_dir
-from ..core.signing import FOR_BROWSER, Signature
+from ..core.signing import API_PREFIX, FOR_BROWSER, STANDBY, Signature
 from .personal import ensure_manager
 
 _URL_FORM = "Write it like https://HOST:8830, with #sha256=FINGERPRINT to pin a certificate."
+_PATIENT = urllib3.Timeout(connect=10, read=60)
+_SLOW_ROUTES = ("/resize", "/log", "/usage", "/site")
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ class Connection:
         self._access_key = access_key or _variable("JUPYTER_SLOTS_ACCESS_KEY")
         self._secret_key = secret_key or _variable("JUPYTER_SLOTS_SECRET_KEY")
         self.url = url or (None if state_dir else _variable("JUPYTER_SLOTS_URL")) or None
-        self._target: Target | None = None
+        self._targets: tuple[Target, ...] = ()
 
     def send(
         self, method: str, target: str, body: bytes = b"", *, for_browser: bool = False
@@ -73,22 +75,33 @@ class Connection:
 
         The manager refuses to put a secret in an answer that is `for_browser`.
         """
-        manager = self._locate()
-        signature = Signature.make(manager.access_key, manager.secret_key, method, target, body)
-        headers = {"Authorization": signature.header, "Content-Type": "application/json"}
-        if for_browser:
-            headers[FOR_BROWSER] = "1"
-        try:
-            response = manager.pool.urlopen(
-                method,
-                urlsplit(manager.url).path.rstrip("/") + target,
-                body=body or None,
-                headers=headers,
-                timeout=urllib3.Timeout(connect=10, read=60),
-                redirect=False,
-            )
-        except urllib3.exceptions.HTTPError as error:
-            raise _unreachable(manager.url.partition("#")[0], error) from None
+        managers = self._locate()
+        repeatable = method != "POST" or target.startswith(f"{API_PREFIX}/sessions")
+        # With another manager to turn to, one that has frozen is given up quickly.
+        timeout = _hurried(target) if managers[1:] and repeatable else _PATIENT
+        for manager in managers:
+            signature = Signature.make(manager.access_key, manager.secret_key, method, target, body)
+            headers = {"Authorization": signature.header, "Content-Type": "application/json"}
+            if for_browser:
+                headers[FOR_BROWSER] = "1"
+            try:
+                response = manager.pool.urlopen(
+                    method,
+                    urlsplit(manager.url).path.rstrip("/") + target,
+                    body=body or None,
+                    headers=headers,
+                    timeout=timeout,
+                    redirect=False,
+                )
+            except urllib3.exceptions.HTTPError as error:
+                self._pass_over(manager)
+                unsent = isinstance(error, urllib3.exceptions.ConnectTimeoutError)
+                if manager is managers[-1] or not (repeatable or unsent):
+                    raise _unreachable(manager.url.partition("#")[0], error) from None
+                continue
+            if STANDBY not in response.headers:
+                break
+            self._pass_over(manager)
         return response.status, response.data
 
     def request(self, method: str, target: str, body: bytes = b"") -> bytes:
@@ -109,26 +122,40 @@ class Connection:
             ) from None
 
     def close(self) -> None:
-        target, self._target = self._target, None
-        if target is not None and "pool" in vars(target):
-            target.pool.close()
+        targets, self._targets = self._targets, ()
+        for target in targets:
+            if "pool" in vars(target):
+                target.pool.close()
 
-    def _locate(self) -> Target:
+    def _locate(self) -> tuple[Target, ...]:
+        """The managers to try, the likeliest first."""
         if self.url is not None:
             if not (re.fullmatch(r"[\w-]+", self._access_key, re.ASCII) and self._secret_key):
                 raise InvalidError(
                     "A manager's URL is set, but no keypair. Set JUPYTER_SLOTS_ACCESS_KEY and "
                     "JUPYTER_SLOTS_SECRET_KEY to the one that your admin gave you."
                 )
-            found = Target(self.url, self._access_key, self._secret_key)
+            urls = [url.strip() for url in self.url.strip(", ").split(",")]
+            found = tuple(Target(url, self._access_key, self._secret_key) for url in urls)
         elif own := (ensure_manager if self._start else find_manager)(self.state_dir):
-            found = Target(own.url, own.access_key, own.secret_key)
+            found = (Target(own.url, own.access_key, own.secret_key),)
         else:
             raise UnavailableError("No slots manager is running. The first kernel starts one.")
-        target = self._target
-        if target is None or target != found:
-            target = self._target = found
-        return target
+        targets = self._targets
+        if set(targets) != set(found):
+            targets = self._targets = found
+        return targets
+
+    def _pass_over(self, manager: Target) -> None:
+        self._targets = tuple(sorted(self._targets, key=lambda target: target is manager))
+
+
+def _hurried(target: str) -> urllib3.Timeout:
+    parts = urlsplit(target)
+    if parts.path.endswith(_SLOW_ROUTES):
+        return urllib3.Timeout(connect=2, read=_PATIENT.read_timeout)
+    wait = re.search(r"(?:^|&)wait=(\d{1,2})", parts.query)
+    return urllib3.Timeout(connect=2, read=5 + (int(wait[1]) if wait else 0))
 
 
 def _variable(name: str) -> str:

@@ -21,6 +21,7 @@ MAX_WAIT = 30
 """The most seconds for which a request may wait for a change."""
 
 Kind = Literal["interactive", "batch"]
+NotebookPath = Annotated[str, Field(max_length=640, pattern=r"^[^\x00]+$")]
 VariableName = Annotated[str, Field(max_length=255, pattern=r"^[^=\x00]+$")]
 
 
@@ -40,6 +41,9 @@ class SessionRequest(Input):
     """Sending a request again with the same id starts nothing new."""
     name: Label = ""
     kind: Kind = "interactive"
+    kernelspec: Label = ""
+    notebook: NotebookPath | None = None
+    """By which it is found again, and its past peaks are known."""
 
     preset: Name | None = None
     slots: Amounts = Field(default_factory=dict)
@@ -87,6 +91,30 @@ class SessionRequest(Input):
 class Restart(Input):
     generation: int = Field(ge=1, lt=2**31)
     """One more than the kernel's present generation."""
+
+
+class ResizeRequest(Input):
+    """With no preset, `slots` override the present size."""
+
+    preset: Name | None = None
+    slots: Amounts = Field(default_factory=dict)
+
+
+class SessionChange(Input):
+    """What a session's client tells of it. What is left out stays as it is."""
+
+    name: Label | None = None
+    notebook: NotebookPath | None = None
+    unseen: bool | None = None
+    """It has output that no browser has shown."""
+    detached: bool | None = None
+    """Its client is leaving: it ends if it is idle, and is kept if a cell is running."""
+
+
+class Attach(Input):
+    client: ClientProcess | None = None
+    replaces: ClientProcess | None = None
+    """The present client, where the caller has proved it dead before the manager could."""
 
 
 class AgentChange(Input):

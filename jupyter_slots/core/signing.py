@@ -11,6 +11,8 @@ from .errors import UnauthenticatedError
 
 API_PREFIX = "/slots/api/v1"
 FOR_BROWSER = "X-Slots-For-Browser"
+STANDBY = "X-Slots-Standby"
+"""On an answer from a manager that does not lead, and so has done nothing."""
 MAX_CLOCK_SKEW = 300
 MAX_BODY = 8 * 2**20
 

@@ -1,5 +1,6 @@
 """A request as the manager admitted it: every name resolved, and no secret kept."""
 
+from decimal import Decimal
 from typing import Any
 
 from .fields import ExactSlots, Message
@@ -31,6 +32,7 @@ class Spec(Message):
     into: str | None = None
 
     personal: bool
+    kernelspec: str = ""
     environment: str | None = None
     image: str | None = None
     argv: list[str]
@@ -42,3 +44,13 @@ class Spec(Message):
     mounts: list[Mount] = []
     hidden: list[str] = []
     cwd: str | None = None
+
+
+class Resize(Message):
+    """A kernel's next size."""
+
+    slots: ExactSlots
+    devices: dict[str, Decimal]
+    preset: str | None = None
+    growth: bool = False
+    """Its owner did not ask for it."""

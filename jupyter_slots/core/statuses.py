@@ -52,6 +52,7 @@ class Cause(StrEnum):
     STOPPED = "stopped"
     ABANDONED = "abandoned"
     IDLE = "idle"
+    LITTLE_USED = "little-used"
     TIME_LIMIT = "time-limit"
     PREEMPTED = "preempted"
     DEPENDENCY_FAILED = "dependency-failed"

@@ -4,11 +4,13 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any, Generic, Literal, TypeVar
 
+from pydantic import Field
+
 from .channels import Endpoint
 from .fields import ExactSlots, Message
 from .machine import Core, Device, Finding, Usage
 from .messages import Exit, Notice, Phase, Progress
-from .requests import Kind
+from .requests import ClientProcess, Kind
 from .statuses import AgentStatus, Cause, Status
 
 T = TypeVar("T")
@@ -37,11 +39,22 @@ class Kernel(Message):
     usage: Usage | None = None
 
 
+class Ending(Message):
+    """A warning: the session will be ended unless it is used, or kept."""
+
+    cause: Cause
+    at: datetime
+    text: str
+    can_keep: bool
+
+
 class Session(Message):
     id: str
     version: int
     """Rises with each change, other than of usage or of the place in the queue."""
     name: str
+    notebook: str | None = None
+    kernelspec: str = ""
     kind: Kind
     status: Status
     reason: str
@@ -59,7 +72,9 @@ class Session(Message):
     image: str | None = None
     slots: ExactSlots
     """The total over its kernels."""
+    gpu_models: list[str] = []
     priority: int = 0
+    preemptible: bool = False
     time_limit: float | None = None
     created_at: datetime
     started_at: datetime | None = None
@@ -67,6 +82,18 @@ class Session(Message):
     kernels: list[Kernel] = []
     """Empty until it is placed."""
     notices: list[Notice] = []
+    ending: Ending | None = None
+    client: ClientProcess | None = None
+    attended: bool = False
+    """A client holds its lease."""
+    detached: bool = False
+    unseen: bool = False
+    """It has output, or an end, that nobody has been shown."""
+
+
+class Attachment(Message):
+    session: Session
+    key: str = Field(repr=False)
 
 
 class Agent(Message):

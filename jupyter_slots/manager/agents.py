@@ -15,6 +15,7 @@ from ..core.messages import (
     Hello,
     KernelReport,
     Phase,
+    Pressure,
     Stop,
     ToAgent,
     Welcome,
@@ -100,9 +101,13 @@ class Agents:
         agent.heard_at = self._manager.clock.uptime
         if isinstance(message, KernelReport):
             self._take_report(agent, message)
+        elif isinstance(message, Pressure) and message.kernel_id in agent.kernels:
+            self._manager.resizes.grow(agent.kernels[message.kernel_id], message)
         elif isinstance(message, Heartbeat):
             agent.measured_at = agent.heard_at
             agent.measurements, agent.activity = message.measurements, message.activity
+            self._manager.usage.take_measurements(agent)
+            self._manager.reclaim.take_measurements(agent)
             if message.offer is not None:
                 agent.row.offer = message.offer
                 self._changed(agent)
@@ -215,6 +220,7 @@ class Agents:
             capacity=offer.capacity,
             devices=tuple(agent.devices),
             images=frozenset(offer.images),
+            nodes=tuple(offer.nodes),
             runs_images=offer.runtimes != ["process"],
             unavailable=None if status is AgentStatus.READY else status.lower(),
         )

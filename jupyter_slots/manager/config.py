@@ -35,6 +35,9 @@ class ManagerConfig(Configurable):
     drain_idle = Float(
         600, min=0, help="Seconds of idleness after which a draining agent's kernel is ended."
     ).tag(config=True)
+    takeover_after = Float(
+        4, min=2, help="Seconds of the leading manager's silence after which a standby takes over."
+    ).tag(config=True)
     url = Unicode(help="Where other machines reach the manager, with its pin. Set when it listens.")
     personal = Bool(False, help="The site has one user, who runs it. Set by `serve --personal`.")
 

@@ -1,18 +1,23 @@
-"""Ending sessions that nobody asked to end: abandoned, idle, drained or out of time."""
+"""Leases: an interactive session ends when its client is gone, but never under a running cell."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..core.messages import Notice, Phase
+from ..core.errors import ConflictError
+from ..core.messages import Exit, Notice
 from ..core.processes import is_alive
-from ..core.requests import MAX_WAIT, ClientProcess
+from ..core.requests import MAX_WAIT, Attach, ClientProcess
 from ..core.sizes import format_duration
 from ..core.statuses import Cause, Status
 from ..store.sessions import SessionRow
+from .idleness import idleness
 
 if TYPE_CHECKING:
     from .manager import Manager
+
+_BETWEEN_POLLS = 5
 
 
 @dataclass
@@ -23,15 +28,7 @@ class _Lease:
     dead_since: float | None = None
 
 
-@dataclass(frozen=True)
-class _Idleness:
-    since: float
-    as_of: float
-
-
 class Leases:
-    """Only a time limit ends a session whose kernel is busy, or is not known to be idle."""
-
     def __init__(self, manager: "Manager") -> None:
         self._manager = manager
         self._leases: dict[str, _Lease] = {}
@@ -44,31 +41,53 @@ class Leases:
     def renew(self, session: SessionRow, seconds: float) -> None:
         """Its client will be listening for this long."""
         lease = self._lease(session)
-        if lease.dead_since is None:
+        if lease.dead_since is None and not session.detached:
             lease.watched_until = self._manager.clock.uptime + seconds
             if session.unwatched:
-                session.unwatched = False
+                self._watched_again(session)
+
+    def hand_over(self, session: SessionRow, attach: Attach) -> None:
+        holder = session.client
+        free = holder and (holder in (attach.client, attach.replaces) or is_alive(holder) is False)
+        if self.is_attended(session) and not free:
+            raise ConflictError("Another client holds this session. Close it there first.")
+        session.client, session.detached = attach.client, False
+        self._leases[session.id] = _Lease(self._manager.clock.uptime)
+        self._watched_again(session)
+
+    def is_attended(self, session: SessionRow) -> bool:
+        if session.kind != "interactive" or session.status.finished or session.detached:
+            return False
+        lease = self._lease(session)
+        silence = self._manager.clock.uptime - max(lease.watched_until, 0)
+        return lease.dead_since is None and silence < _BETWEEN_POLLS
+
+    def is_left(self, session: SessionRow) -> bool:
+        """What becomes of it now is news to its owner."""
+        return session.kind == "interactive" and not self.is_attended(session)
 
     def sweep(self) -> None:
         sessions = self._manager.sessions
         self._leases = {id: lease for id, lease in self._leases.items() if id in sessions.live}
         alive: dict[ClientProcess | None, bool | None] = {None: None}
         for session in list(sessions.live.values()):
-            if session.status is Status.TERMINATING or session.status.finished:
+            ending = session.status is Status.TERMINATING or session.status.finished
+            if session.kind != "interactive" or ending:
                 continue
-            verdict = self._out_of_time(session)
-            if verdict is None and session.kind == "interactive":
-                client = session.client
-                if client is not None and client not in alive:
-                    alive[client] = is_alive(client)
-                verdict = self._abandoned(session, alive[client]) or self._unused(session)
-            if verdict is not None:
-                sessions.end(session, *verdict)
+            client = session.client
+            if client is not None and client not in alive:
+                alive[client] = is_alive(client)
+            if reason := self._why_abandoned(session, not session.detached and alive[client]):
+                self._end(session, reason)
         if sessions.live:
-            try:
+            with suppress(OSError):  # Without it, a result is at worst kept a day for nobody.
                 self._pulse.touch()
-            except OSError:
-                return  # Without it, a result is at worst kept a day for nobody.
+
+    def _end(self, session: SessionRow, reason: str) -> None:
+        if death := _death(session):
+            self._manager.sessions.end(session, death.cause, death.message, exit_code=death.code)
+        else:
+            self._manager.sessions.end(session, Cause.ABANDONED, reason)
 
     def _lease(self, session: SessionRow) -> _Lease:
         if session.id not in self._leases:
@@ -77,17 +96,15 @@ class Leases:
             self._leases[session.id] = _Lease(watched_until)
         return self._leases[session.id]
 
-    def _out_of_time(self, session: SessionRow) -> tuple[Cause, str] | None:
-        limit, started_at = session.spec.time_limit, session.started_at
-        if limit is None or started_at is None or self._manager.clock.now < started_at + limit:
-            return None
-        return Cause.TIME_LIMIT, f"It reached its time limit of {format_duration(limit)}."
+    def _watched_again(self, session: SessionRow) -> None:
+        session.unwatched = False
+        self._manager.sessions.retract(session, "unwatched")
 
-    def _abandoned(self, session: SessionRow, alive: bool | None) -> tuple[Cause, str] | None:
+    def _why_abandoned(self, session: SessionRow, alive: bool | None) -> str | None:
         config, now = self._manager.config, self._manager.clock.uptime
         lease = self._lease(session)
         if alive:
-            lease.watched_until = max(lease.watched_until, now)
+            lease.watched_until, lease.dead_since = max(lease.watched_until, now), None
             return None
         if alive is False and lease.dead_since is None:
             lease.dead_since = now
@@ -95,59 +112,25 @@ class Leases:
                 lease.watched_until = now
         # A silent client may be between two polls.
         gone_at = lease.watched_until + (0 if alive is False else MAX_WAIT)
-        idle = self._idleness(session)
-        if now < gone_at or idle is None or idle.as_of <= max(gone_at, lease.dead_since or 0):
+        idle = idleness(self._manager, session) if now >= gone_at else None
+        if idle is None or idle.as_of <= max(gone_at, lease.dead_since or 0):
             return None
         if idle.since > gone_at and not session.unwatched:
             session.unwatched = True
             kept = format_duration(config.keep_unwatched)
             text = f"A cell finished with nobody watching, so this kernel is kept for {kept}."
             self._manager.sessions.notify(session, Notice(id="unwatched", text=text))
-        if session.unwatched and now - idle.since < config.keep_unwatched:
+        if (session.unwatched or session.unseen) and now - idle.since < config.keep_unwatched:
             return None
         if alive is False:
-            return Cause.ABANDONED, "The program that started this kernel is gone."
+            return "The program that started this kernel is gone."
         if now - max(lease.watched_until, 0) < config.lease_grace:
             return None
         grace = format_duration(config.lease_grace)
-        return Cause.ABANDONED, f"The program that started this kernel was silent for {grace}."
+        return f"The program that started this kernel was silent for {grace}."
 
-    def _unused(self, session: SessionRow) -> tuple[Cause, str] | None:
-        config, timeout = self._manager.config, session.spec.idle_timeout
-        agent = self._manager.agents.by_name.get(session.agent or "")
-        draining = agent is not None and agent.row.mode == "draining"
-        if not (timeout or draining) or session.status is not Status.RUNNING or session.unwatched:
-            return None
-        if draining:
-            text = (
-                f"{session.agent} is being drained, so this kernel will end once it has been idle "
-                f"for {format_duration(config.drain_idle)}. Save what you need."
-            )
-            self._manager.sessions.notify(session, Notice(id="draining", text=text))
-        idle = self._idleness(session)
-        if idle is None:
-            return None
-        idle_for = idle.as_of - idle.since
-        if timeout and idle_for >= timeout:
-            return Cause.IDLE, f"It ran no cell for {format_duration(timeout)}, the idle limit."
-        if draining and idle_for >= config.drain_idle:
-            return Cause.STOPPED, f"It was idle, and an admin is draining {session.agent}."
-        return None
 
-    def _idleness(self, session: SessionRow) -> _Idleness | None:
-        """None while any of its kernels may be at work."""
-        idle = _Idleness(since=float("-inf"), as_of=self._manager.clock.uptime)
-        for kernel in session.kernels:
-            if kernel.released_at is not None:
-                continue
-            agent = self._manager.agents.by_name[kernel.agent]
-            if agent.link is None or self._manager.tasks.is_hosting(kernel):
-                return None
-            if kernel.report is None or kernel.report.phase is not Phase.RUNNING:
-                continue
-            activity = agent.activity.get(kernel.id)
-            if activity is None or activity.busy:
-                return None
-            since = agent.measured_at - activity.idle_for
-            idle = _Idleness(max(idle.since, since), min(idle.as_of, agent.measured_at))
-        return idle
+def _death(session: SessionRow) -> Exit | None:
+    """Of its process, which then says more than that its client has left."""
+    exits = (kernel.report.exit for kernel in session.kernels if kernel.report is not None)
+    return next((exit for exit in exits if exit is not None and exit.code != 0), None)

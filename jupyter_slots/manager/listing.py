@@ -7,6 +7,7 @@ from pydantic import Field
 from sqlalchemy import select
 
 from ..core.fields import Input, Label, Name
+from ..core.requests import NotebookPath
 from ..core.statuses import Status
 from ..store.sessions import SessionRow
 from .callers import Caller
@@ -14,7 +15,7 @@ from .callers import Caller
 if TYPE_CHECKING:
     from .manager import Manager
 
-_COLUMNS = ("status", "user", "group", "agent", "name")
+_COLUMNS = ("status", "user", "group", "agent", "name", "notebook")
 
 
 class Paging(Input):
@@ -30,6 +31,7 @@ class SessionFilter(Paging):
     group: Name | None = None
     agent: Name | None = None
     name: Label | None = None
+    notebook: NotebookPath | None = None
     id: str | None = Field(None, pattern=r"^[0-9a-f]{1,32}$")
     """An id, or the start of one."""
 

@@ -1,5 +1,6 @@
 """The manager's whole state, which can be thrown away and read again from the database."""
 
+import time
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -13,6 +14,9 @@ from .clock import Clock
 from .config import ManagerConfig
 from .events import Events
 from .leases import Leases
+from .meter import Meter
+from .reclaim import Reclaimer
+from .resizes import Resizes
 from .sessions import Sessions
 from .tasks import Tasks
 from .tenancy import Tenancy
@@ -58,6 +62,9 @@ class Manager:
         self.agents = Agents(self)
         self.tasks = Tasks(self)
         self.leases = Leases(self)
+        self.reclaim = Reclaimer(self)
+        self.resizes = Resizes(self)
+        self.usage = Meter(self)
         self.sessions = Sessions(self)
         self.sessions.restore()
         self._next_sweep = 0.0
@@ -65,10 +72,16 @@ class Manager:
     def settle(self) -> None:
         """Do what has fallen due, and start what can start."""
         if self.clock.uptime >= self._next_sweep:
-            self._next_sweep = self.clock.uptime + SWEEP_INTERVAL
-            self.agents.sweep()
-            self.leases.sweep()
+            self.sweep()
         self.schedule()
+
+    def sweep(self) -> None:
+        began = time.thread_time()
+        for part in (self.agents, self.leases, self.reclaim, self.usage):
+            part.sweep()
+        # However large the site, sweeping takes a twentieth of the time at most.
+        pause = max(SWEEP_INTERVAL, 20 * (time.thread_time() - began))
+        self._next_sweep = self.clock.uptime + pause
 
     def schedule(self) -> None:
         self.tasks.dispatch()

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from ..core.plan import KernelPlan, Member
+from ..core.slots import Slots
 from ..scheduler import Job
 from ..store.sessions import KernelRow, SessionRow
 
@@ -15,11 +16,13 @@ if TYPE_CHECKING:
 _FIRST_PORT = 29500
 
 
-def job_of(session: SessionRow, after: frozenset[str] = frozenset()) -> Job:
+def job_of(
+    session: SessionRow, after: frozenset[str] = frozenset(), slots: Slots | None = None
+) -> Job:
     spec = session.spec
     return Job(
         id=session.id,
-        slots=spec.slots,
+        slots=slots or spec.slots,
         user=session.user,
         group=session.group,
         domain=session.domain,
@@ -44,11 +47,18 @@ def meeting_port(sessions: Iterable[SessionRow]) -> int:
     return next(port for port in range(_FIRST_PORT, 2**16) if port not in taken)
 
 
+def secrets_of(manager: "Manager", session: SessionRow) -> tuple[dict[str, str], str]:
+    """Its variables and its key, which are wiped when it has finished."""
+    assert session.sealed is not None
+    secrets = json.loads(manager.vault.open(session.sealed))
+    return secrets["variables"], secrets["key"]
+
+
 def plan_of(manager: "Manager", kernel: KernelRow) -> KernelPlan:
     session = kernel.session
     spec = session.spec
-    assert session.sealed is not None  # It is wiped only when the session has finished.
-    secrets = json.loads(manager.vault.open(session.sealed))
+    variables, key = secrets_of(manager, session)
+    size = kernel.resize or kernel
     return KernelPlan(
         kernel_id=kernel.id,
         session_id=session.id,
@@ -56,8 +66,10 @@ def plan_of(manager: "Manager", kernel: KernelRow) -> KernelPlan:
         kind=session.kind,
         user=session.user,
         personal=spec.personal,
-        slots=kernel.slots,
-        devices=kernel.devices,
+        slots=size.slots,
+        devices=size.devices,
+        revision=kernel.revision,
+        may_grow=bool(spec.grow_to) and spec.kernels == 1 and kernel.inside is None,
         shared_memory=spec.shared_memory,
         inside=kernel.inside,
         members=[_member(manager, peer) for peer in session.kernels] if spec.kernels > 1 else [],
@@ -72,8 +84,8 @@ def plan_of(manager: "Manager", kernel: KernelRow) -> KernelPlan:
         mounts=spec.mounts,
         hidden=spec.hidden,
         cwd=spec.cwd,
-        variables=secrets["variables"],
-        key=secrets["key"],
+        variables=variables,
+        key=key,
     )
 
 

@@ -53,6 +53,8 @@ def _out_of_memory(manager: "Manager", session: SessionRow) -> str:
     named = any(preset.name == spec.preset and preset.slots[MEM] == limit for preset in presets)
     source = f', preset "{spec.preset}"' if named else ""
     text = f"This kernel ran out of memory (limit {format_size(limit)}{source})."
+    if refusal := manager.resizes.why_no_growth(session):
+        text += f" It could not grow. {refusal}"
 
     cpu_only = GPU_SLOTS.isdisjoint(spec.slots)
     for preset in sorted(presets, key=lambda preset: preset.slots[MEM]):

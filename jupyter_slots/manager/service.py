@@ -7,21 +7,22 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sqlalchemy import Engine
-from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy import Connection
+from sqlalchemy.exc import DBAPIError, OperationalError, SQLAlchemyError
 from sqlalchemy.orm import Session as Database
 
 from ..core.errors import SlotsError, UnavailableError
 from ..core.messages import FromAgent, LogChunk, ReadLog
-from ..store.database import open_database
+from ..store.database import make_engine, migrate
 from ..store.vault import Vault
 from .config import ManagerConfig
+from .leadership import StandbyError, confirm_lead, take_lead
 from .manager import SWEEP_INTERVAL, Link, Manager, Outbox
 
 T = TypeVar("T")
@@ -30,6 +31,8 @@ log = logging.getLogger("jupyter_slots.manager")
 _LARGEST_BATCH = 200
 _LONGEST_QUEUE = 20_000
 _LOG_TIMEOUT = 20
+_MOST_READERS = 2
+_RETRY_INTERVAL = 0.25
 
 
 @dataclass
@@ -51,14 +54,22 @@ class Service:
         self._calls: queue.SimpleQueue[_Call | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._work, name="slots-manager", daemon=True)
         self._manager: Manager | None = None
-        self._engine: Engine | None = None
+        self._engine = make_engine(config.database_url)
+        self._connection = ExitStack()
+        self._next_try, self._why_not = 0.0, ""
+        self._readers = asyncio.Semaphore(_MOST_READERS)
         self._links: set[Link] = set()
         self._watchers: dict[str, set[asyncio.Event]] = {}
         self._log_reads: dict[tuple[Link, str], asyncio.Future[LogChunk]] = {}
 
+    @property
+    def leads(self) -> bool:
+        return self._manager is not None
+
     async def start(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._manager = await asyncio.to_thread(self._load)
+        with suppress(StandbyError):
+            self._manager = await asyncio.to_thread(self._load)
         self._thread.start()
 
     async def close(self) -> None:
@@ -72,6 +83,19 @@ class Service:
         self._calls.put(call)
         result: T = await asyncio.shield(asyncio.wrap_future(call.future))
         return result
+
+    async def read(self, work: Callable[[Connection], T]) -> T:
+        """A long read of what is committed, on a thread and a connection of its own."""
+
+        def connected() -> T:
+            with self._engine.connect() as connection:
+                return work(connection)
+
+        try:
+            async with self._readers:
+                return await asyncio.to_thread(connected)
+        except OperationalError:
+            raise UnavailableError("The database cannot be read. Try again in a moment.") from None
 
     @contextmanager
     def watch(self, topics: Iterable[str]) -> Iterator[asyncio.Event]:
@@ -113,14 +137,21 @@ class Service:
             self._log_reads.pop(key, None)
 
     def _load(self) -> Manager:
-        self._engine = self._engine or open_database(self.config.database_url)
-        db = Database(self._engine, expire_on_commit=False)
         try:
-            manager = Manager(self.config, db, Vault(Path(self.config.key_file)))
-            db.commit()
-        except BaseException:
-            db.close()
-            raise
+            with ExitStack() as undo:
+                connection = undo.enter_context(self._engine.connect())
+                take_lead(connection, self.config.takeover_after)
+                with connection.begin():
+                    migrate(connection)
+                db = Database(connection, expire_on_commit=False)
+                manager = Manager(self.config, db, Vault(Path(self.config.key_file)))
+                db.commit()
+                self._connection = undo.pop_all()
+        except DBAPIError as error:
+            place = self._engine.url.set(query={})
+            raise UnavailableError(
+                f"The database {place} cannot be opened: {str(error.orig).strip()}"
+            ) from None
         return manager
 
     def _work(self) -> None:
@@ -129,25 +160,39 @@ class Service:
             taken = self._take()
             stopping = None in taken
             batch = [call for call in taken if call is not None]
+            if self._manager is None:
+                self._try_to_lead()
+            if self._manager is None:
+                self._turn_away(batch)
+                continue
             try:
-                self._run_batch(batch)
+                self._run_batch(self._manager, batch)
             except Exception as error:
-                self._recover(error, batch)
-        if self._manager:
-            self._manager.db.close()
-        if self._engine:
-            self._engine.dispose()
+                self._step_down(error)
+                self._turn_away(batch)
+        self._connection.close()
+
+    def _try_to_lead(self) -> None:
+        if time.monotonic() < self._next_try:
+            return
+        try:
+            self._manager = self._load()
+            log.info("This manager now leads, with its state read from the database.")
+        except Exception as error:
+            self._next_try = time.monotonic() + _RETRY_INTERVAL
+            if str(error) != self._why_not:
+                log.warning("%s", error, exc_info=not isinstance(error, SlotsError))
+            self._why_not = str(error)
 
     def _take(self) -> list[_Call | None]:
         batch = []
         with suppress(queue.Empty):
-            batch.append(self._calls.get(timeout=SWEEP_INTERVAL))
+            batch.append(self._calls.get(timeout=SWEEP_INTERVAL if self.leads else _RETRY_INTERVAL))
             while len(batch) < _LARGEST_BATCH:
                 batch.append(self._calls.get_nowait())
         return batch
 
-    def _run_batch(self, batch: list[_Call]) -> None:
-        manager = self._manager = self._manager or self._load()
+    def _run_batch(self, manager: Manager, batch: list[_Call]) -> None:
         manager.clock.advance()
         answers = []
         for call in batch:
@@ -162,6 +207,7 @@ class Service:
                     raise
                 answers.append(partial(call.future.set_exception, error))
         manager.settle()
+        confirm_lead(manager.db)  # Even a batch that wrote nothing may have something to say.
         manager.db.commit()
         outbox, manager.outbox = manager.outbox, Outbox()
         if outbox.messages or outbox.hang_ups or outbox.topics:
@@ -169,22 +215,19 @@ class Service:
         for answer in answers:
             answer()
 
-    def _recover(self, error: Exception, batch: list[_Call]) -> None:
+    def _step_down(self, error: Exception) -> None:
         if isinstance(error, SQLAlchemyError):
             log.error("The database failed: %s", str(getattr(error, "orig", error)).strip())
         else:
             log.exception("A change failed, so the state is being read again.")
-        manager, self._manager = self._manager, None
-        if manager:
-            with suppress(SQLAlchemyError):
-                manager.db.close()
-        else:
-            time.sleep(0.5)  # Reading it again failed too.
+        self._manager, self._why_not = None, "The manager is reading its state again."
+        with suppress(SQLAlchemyError):
+            self._connection.close()
+
+    def _turn_away(self, batch: list[_Call]) -> None:
         for call in batch:
             if not call.future.done():
-                call.future.set_exception(
-                    UnavailableError("The manager could not store this. Try again in a moment.")
-                )
+                call.future.set_exception(UnavailableError(self._why_not))
         self._loop.call_soon_threadsafe(self._hang_up_all)
 
     def _hang_up_all(self) -> None:

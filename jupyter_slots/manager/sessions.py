@@ -16,6 +16,7 @@ from .callers import Caller
 from .events import SESSION_EVENT
 from .plans import job_of, meeting_port, plan_of
 from .reasons import describe_exit, describe_state
+from .resizes import held
 
 if TYPE_CHECKING:
     from .manager import Manager
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
 UNFINISHED = [status for status in Status if not status.finished]
 _UP = (Phase.RUNNING, Phase.EXITED, Phase.GONE)
 _MOST_MISPLACEMENTS = 5
-_FAIR_SHARE_MEMORY = 30 * 86400
 _MOST_NOTICES = 20
 
 
@@ -40,7 +40,6 @@ class Sessions:
     def restore(self) -> None:
         """Rebuild the scheduler's state from the stored queue and allocations."""
         manager = self._manager
-        self._recall_past_use()
         query = select(SessionRow).where(SessionRow.status.in_(UNFINISHED))
         for session in manager.db.scalars(query.order_by(SessionRow.number)).all():
             self._enter(session)
@@ -53,9 +52,10 @@ class Sessions:
             elif session.status is Status.PENDING:
                 self._queue(session)
             else:
-                placements = tuple(Placement(k.agent, k.devices) for k in session.kernels)
-                started_at = session.kernels[0].allocated_at
-                manager.scheduler.restore(job_of(session), placements, started_at)
+                first = session.kernels[0]
+                placements = tuple(Placement(k.agent, held(k).devices) for k in session.kernels)
+                job = job_of(session, slots=held(first).slots)
+                manager.scheduler.restore(job, placements, session.renewed_at or first.allocated_at)
                 manager.scheduler.set_counted(session.id, session.status.holds_quota)
 
     def lookup(self, id: str) -> SessionRow | None:
@@ -76,7 +76,7 @@ class Sessions:
         session.sealed = self._manager.vault.seal(json.dumps({"variables": variables, "key": key}))
         self._manager.db.add(session)
         self._enter(session)
-        self._announce(session)
+        self.announce(session)
         if session.spec.into is not None:
             self._manager.tasks.add(session)
         else:
@@ -97,6 +97,7 @@ class Sessions:
                 devices=dict(placement.devices),
                 inside=inside,
                 generation=0,
+                revision=0,
                 report=None,
                 allocated_at=self._manager.clock.now,
                 released_at=None,
@@ -108,7 +109,7 @@ class Sessions:
         session.port = meeting_port(self.live.values()) if len(placements) > 1 else None
         self._move(session, Status.PREPARING, f"Starting on {session.agent}.")
         for kernel in session.kernels:
-            self._run(kernel)
+            self.send_plan(kernel)
 
     def restart(self, session: SessionRow, generation: int) -> None:
         if session.kind != "interactive":
@@ -118,7 +119,7 @@ class Sessions:
         for kernel in session.kernels:
             if generation > kernel.generation:
                 kernel.generation = generation
-                self._run(kernel)
+                self.send_plan(kernel)
         self.follow_kernels(session)
         self.touch(session)
 
@@ -169,11 +170,20 @@ class Sessions:
     def notify(self, session: SessionRow, notice: Notice) -> None:
         if all(known.id != notice.id for known in session.notices):
             session.notices = [*session.notices, notice][-_MOST_NOTICES:]
-            self._announce(session, notice.text)
+            self.announce(session, notice.text)
+
+    def retract(self, session: SessionRow, prefix: str) -> None:
+        """Take back the notices whose ids start so."""
+        session.notices = [known for known in session.notices if not known.id.startswith(prefix)]
+        self.touch(session)
 
     def take_report(self, kernel: KernelRow, report: KernelReport) -> None:
         session = kernel.session
         if report.exit is not None:
+            if report.exit.cause is not Cause.STOPPED and self._manager.leases.is_left(session):
+                session.unwatched = True
+            if report.exit.cause is Cause.OUT_OF_MEMORY:
+                self._manager.usage.note_out_of_memory(kernel)
             message = describe_exit(self._manager, session, report.exit)
             exit = report.exit.model_copy(update={"message": message})
             report = report.model_copy(update={"exit": exit})
@@ -183,7 +193,11 @@ class Sessions:
             return
         kernel.report = report
         self.touch(session)
-        if report.phase is Phase.GONE:
+        if report.phase is not Phase.GONE:
+            self._manager.resizes.take_report(kernel, report)
+        else:
+            self._manager.usage.close(kernel)
+            kernel.resize = None
             kernel.released_at = self._manager.clock.now
             del self._manager.agents.by_name[kernel.agent].kernels[kernel.id]
             self._manager.tasks.end_inside(kernel)
@@ -199,7 +213,7 @@ class Sessions:
         elif not present and kernel.report is not None and kernel.report.phase in _UP:
             self.write_off(kernel, f"{kernel.agent} no longer has it: it may have been rebooted.")
         else:
-            self._run(kernel)
+            self.send_plan(kernel)
 
     def write_off(self, kernel: KernelRow, why: str) -> None:
         """Take a kernel for gone without its agent's word."""
@@ -246,10 +260,18 @@ class Sessions:
             return
         if exit.cause is Cause.EXITED:
             session.started_at = session.started_at or self._manager.clock.now
-        # With one kernel nothing has run, so another try cannot run anything twice.
-        retry = exit.cause is Cause.NO_ROOM and len(session.kernels) == 1
-        retry = retry and session.attempt < _MOST_MISPLACEMENTS and session.spec.into is None
+        retry = exit.cause is Cause.NO_ROOM and self._may_try_again(session)
         self.end(session, exit.cause, exit.message, exit_code=exit.code, requeue=retry)
+
+    def _may_try_again(self, session: SessionRow) -> bool:
+        """Only where nothing can have run: a delegated agent starts all of its kernels or none."""
+        if session.started_at is not None or session.spec.into is not None:
+            return False
+        names = {kernel.agent for kernel in session.kernels}
+        agent = self._manager.agents.by_name.get(names.pop())
+        if not names and agent is not None and agent.row.offer.nodes:
+            return True
+        return len(session.kernels) == 1 and session.attempt < _MOST_MISPLACEMENTS
 
     def _after_last_kernel(self, session: SessionRow) -> None:
         self._release(session)
@@ -273,9 +295,9 @@ class Sessions:
         booked = Status.PENDING not in (before, status) and not status.finished
         if booked and session.spec.into is None and status.holds_quota != before.holds_quota:
             self._manager.scheduler.set_counted(session.id, status.holds_quota)
-        self._announce(session)
+        self.announce(session)
 
-    def _announce(self, session: SessionRow, notice: str | None = None) -> None:
+    def announce(self, session: SessionRow, notice: str | None = None) -> None:
         self.touch(session)
         data = {
             "id": session.id,
@@ -312,24 +334,8 @@ class Sessions:
                 session.id, now, succeeded=session.succeeded, requeue=session.requeue
             )
 
-    def _run(self, kernel: KernelRow) -> None:
+    def send_plan(self, kernel: KernelRow) -> None:
         self._manager.agents.send(kernel.agent, Run(plan=plan_of(self._manager, kernel)))
-
-    def _recall_past_use(self) -> None:
-        manager = self._manager
-        query = (
-            select(
-                SessionRow.user,
-                SessionRow.group,
-                KernelRow.slots,
-                KernelRow.allocated_at,
-                KernelRow.released_at,
-            )
-            .join(KernelRow.session)
-            .where(KernelRow.released_at > manager.clock.now - _FAIR_SHARE_MEMORY)
-        )
-        for user, group, slots, start, end in manager.db.execute(query).yield_per(1000):
-            manager.scheduler.record_use(user, group, slots, start, end or start)
 
 
 def phase_of(kernel: KernelRow) -> Phase:

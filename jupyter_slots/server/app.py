@@ -23,6 +23,7 @@ from ..manager.config import ManagerConfig
 from ..manager.service import Service
 from .agent_socket import AgentSocket
 from .handler import APIHandler, Traffic, UnknownHandler
+from .health import HealthHandler
 from .listening import Listener, ServeConfig, listen
 from .metrics import MetricsHandler, metrics_token
 
@@ -61,25 +62,33 @@ async def serve(config: Config, *, personal: bool) -> None:
         )
         server.add_sockets(listener.sockets)
         stack.callback(server.stop)
-        access_key, secret_key = await service.run(lambda manager: manager.tenancy.own_keypair())
-        running = RunningManager(
-            url=listener.local_url,
-            access_key=access_key,
-            secret_key=secret_key,
-            personal=personal,
-            process=this_process(),
-        )
-        announce(state_dir, running)
         stack.callback(withdraw, state_dir)
-        log.info("The manager is at %s, with its state in %s", listener.url, state_dir)
-
-        traffic.last_ended = time.monotonic()
+        traffic.last_ended, announced = time.monotonic(), False
         while not stopping.is_set():
+            announced = announced or await _announce(service, listener)
             with suppress(TimeoutError):
                 await asyncio.wait_for(stopping.wait(), 1)
             if personal and await _is_unwanted(service, traffic, options.idle_exit):
                 stopping.set()
         log.info("The manager is stopping.")
+
+
+async def _announce(service: Service, listener: Listener) -> bool:
+    """False on a standby, which cannot yet read its account's keypair."""
+    try:
+        access_key, secret_key = await service.run(lambda manager: manager.tenancy.own_keypair())
+    except UnavailableError:
+        return False
+    running = RunningManager(
+        url=listener.local_url,
+        access_key=access_key,
+        secret_key=secret_key,
+        personal=service.config.personal,
+        process=this_process(),
+    )
+    announce(Path(service.config.state_dir), running)
+    log.info("The manager is at %s, with its state in %s", listener.url, service.config.state_dir)
+    return True
 
 
 def application(service: Service, listener: Listener, traffic: Traffic) -> web.Application:
@@ -89,6 +98,7 @@ def application(service: Service, listener: Listener, traffic: Traffic) -> web.A
         [
             (f"{API_PREFIX}/.*", APIHandler, {"service": service, "traffic": traffic}),
             (SOCKET_PATH, AgentSocket, {"service": service}),
+            ("/health(/live)?", HealthHandler, {"service": service}),
             ("/metrics", MetricsHandler, {"service": service, "token": token}),
         ],
         default_handler_class=UnknownHandler,
@@ -99,8 +109,8 @@ def application(service: Service, listener: Listener, traffic: Traffic) -> web.A
 async def _start_local_agent(
     config: Config, service: Service, stopping: asyncio.Event, stack: AsyncExitStack
 ) -> None:
-    from ..agent.agent import Agent
     from ..agent.config import AgentConfig
+    from ..agent.kinds import make_agent
     from .local_agent import LocalLink
 
     settings = AgentConfig(config=config)
@@ -110,7 +120,7 @@ async def _start_local_agent(
         # A laptop's host name can change with its network; its kernels stay its own.
         known = await service.run(lambda manager: list(manager.agents.by_name), writes=False)
         settings.name = known[0] if len(known) == 1 else settings.name
-    agent = Agent(settings, personal=service.config.personal)
+    agent = make_agent(settings, personal=service.config.personal)
     await agent.start()
     stack.push_async_callback(agent.close)
     LocalLink(service, agent, settings.name, stopping)

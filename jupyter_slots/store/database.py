@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from sqlalchemy import Connection, Engine, MetaData, create_engine, event, inspect, make_url, text
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.exc import ArgumentError
+from sqlalchemy.pool import NullPool
 
-from ..core.errors import ConflictError, InvalidError, UnavailableError
+from ..core.errors import ConflictError, InvalidError
 from .base import Base
 
 _MIGRATIONS = Path(__file__).with_name("migrations")
+_POSTGRES_TIMEOUTS = {"connect_timeout": "5", "tcp_user_timeout": "10000"}
 
 
 def all_tables() -> MetaData:
@@ -22,19 +24,7 @@ def all_tables() -> MetaData:
     return Base.metadata
 
 
-def open_database(url: str) -> Engine:
-    engine = _make_engine(url)
-    try:
-        with engine.begin() as connection:
-            _migrate(connection)
-    except DBAPIError as error:
-        raise UnavailableError(
-            f"The database {engine.url} cannot be opened: {str(error.orig).strip()}"
-        ) from None
-    return engine
-
-
-def _make_engine(url: str) -> Engine:
+def make_engine(url: str) -> Engine:
     try:
         parsed = make_url(url)
     except (ArgumentError, ValueError):
@@ -46,8 +36,11 @@ def _make_engine(url: str) -> Engine:
             "The database URL cannot be used. Write it like postgresql://USER@HOST/NAME "
             "or sqlite:////path/to/slots.db."
         )
+    if parsed.get_backend_name() == "postgresql":
+        parsed = parsed.set(query={**_POSTGRES_TIMEOUTS, **parsed.query})
     try:
-        engine = create_engine(parsed, hide_parameters=True)
+        # With no pool, closing a connection ends it, and so lets go of its locks.
+        engine = create_engine(parsed, hide_parameters=True, poolclass=NullPool)
     except ImportError:
         raise InvalidError(
             "PostgreSQL needs its driver: install jupyter-slots with the `postgres` extra."
@@ -66,7 +59,7 @@ def _tune_sqlite(connection: Any, _: object) -> None:
         connection.execute(f"PRAGMA {pragma}")
 
 
-def _migrate(connection: Connection) -> None:
+def migrate(connection: Connection) -> None:
     known = sorted(path.name.split("_")[0] for path in (_MIGRATIONS / "versions").glob("*.py"))
     found = None
     if inspect(connection).has_table("alembic_version"):

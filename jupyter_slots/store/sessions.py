@@ -10,8 +10,9 @@ from ..core.fields import ExactSlots
 from ..core.messages import KernelReport, Notice
 from ..core.requests import ClientProcess, Kind
 from ..core.slots import Slots
-from ..core.spec import Spec
+from ..core.spec import Resize, Spec
 from ..core.statuses import Cause, Status
+from ..core.usage import Tally
 from .base import Base, Document, Serial
 
 
@@ -24,6 +25,7 @@ class SessionRow(Base):
         Index(None, "agent", "number"),
         Index(None, "status", "number"),
         Index(None, "user", "stage"),
+        Index(None, "user", "notebook", "number"),
     )
 
     number: Mapped[int] = mapped_column(Serial, primary_key=True, autoincrement=False)
@@ -31,6 +33,7 @@ class SessionRow(Base):
     id: Mapped[str] = mapped_column(unique=True)
     version: Mapped[int]
     name: Mapped[str]
+    notebook: Mapped[str | None]
     kind: Mapped[Kind] = mapped_column(String(32))
     user: Mapped[str]
     group: Mapped[str | None]
@@ -40,8 +43,14 @@ class SessionRow(Base):
     sealed: Mapped[bytes | None]
     """Its variables and key, encrypted, until it ends."""
     client: Mapped[ClientProcess | None] = mapped_column(Document(ClientProcess))
-    unwatched: Mapped[bool]
+    detached: Mapped[bool] = mapped_column(default=False)
+    """Its client has said that it is leaving."""
+    unwatched: Mapped[bool] = mapped_column(default=False)
     """It ran a cell while its client was away."""
+    unseen: Mapped[bool] = mapped_column(default=False)
+    """Its client holds output that no browser has shown."""
+    renewed_at: Mapped[float | None]
+    """When its time limit last began again."""
 
     status: Mapped[Status] = mapped_column(Enum(Status, native_enum=False, length=32))
     reason: Mapped[str]
@@ -85,13 +94,19 @@ class KernelRow(Base):
     agent: Mapped[str]
     slots: Mapped[Slots] = mapped_column(Document(ExactSlots))
     devices: Mapped[dict[str, Decimal]] = mapped_column(Document(dict[str, Decimal]))
+    revision: Mapped[int] = mapped_column(default=0)
+    resize: Mapped[Resize | None] = mapped_column(Document(Resize))
+    """Asked of the agent at `revision`. Until it answers, the larger of both sizes is held."""
+    tally: Mapped[Tally | None] = mapped_column(Document(Tally))
     inside: Mapped[str | None]
     """For a task, the kernel that it runs in."""
     generation: Mapped[int]
     """The one asked for. The report has the one that the agent has reached."""
     report: Mapped[KernelReport | None] = mapped_column(Document(KernelReport))
     allocated_at: Mapped[float]
-    released_at: Mapped[float | None] = mapped_column(index=True)
+    sized_at: Mapped[float | None]
+    """When it was last resized."""
+    released_at: Mapped[float | None]
 
     session: Mapped[SessionRow] = relationship(back_populates="all_kernels")
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from tornado.httpserver import HTTPServer
 
 from jupyter_slots.client import Client, SessionRequest
-from jupyter_slots.core.machine import Core, Device, Offer
+from jupyter_slots.core.machine import Core, Device, Measurements, Offer, Usage
 from jupyter_slots.core.messages import (
     Activity,
     Exit,
@@ -65,6 +65,7 @@ class Bench:
 
         def skip(manager):
             manager.clock.uptime += seconds
+            manager.sweep()
 
         self.run(skip)
 
@@ -76,6 +77,13 @@ class Bench:
     def submit(self, by=None, **fields):
         request = SessionRequest(**{"argv": ["kernel"], "key": "a-key", **fields})
         return (by or self.client).create_session(request)
+
+    def after(self, seconds, agent, session, **beat):
+        """The session once this long has passed, its agent has spoken, and a sweep has run."""
+        self.pass_time(seconds)
+        agent.beat(**beat)
+        self.run(lambda manager: manager.sweep())
+        return self.client.session(session.id)
 
     def until(self, session, status):
         return wait_for(lambda: (s := self.client.session(session.id)).status == status and s)
@@ -109,6 +117,7 @@ class ScriptedAgent:
             runtimes=["docker"],
         )
         self.obedient = True
+        self.refusal = None  # What it says to a resize.
         self.received = []
         self.kernels = {}
         self.link = None
@@ -144,9 +153,10 @@ class ScriptedAgent:
         kernel_id = self.bench.client.session(session.id).kernels[kernel].id
         self.report(kernel_id, Phase.GONE, exit=Exit(cause=Cause.EXITED, code=code))
 
-    def beat(self, busy=False, idle_for=0):
+    def beat(self, busy=False, idle_for=0, **usage):
         activity = dict.fromkeys(self.kernels, Activity(busy=busy, idle_for=idle_for))
-        self.say(Heartbeat(activity=activity))
+        measured = Measurements(kernels=dict.fromkeys(self.kernels, Usage(**usage)))
+        self.say(Heartbeat(activity=activity, measurements=measured))
 
     def _on_loop(self, function, *args):
         self.bench.loop.call_soon_threadsafe(function, *args)
@@ -163,7 +173,8 @@ class ScriptedAgent:
         if self.obedient and isinstance(message, Run):
             plan = message.plan
             fields = {"kernel_id": plan.kernel_id, "generation": plan.generation}
-            report = KernelReport(phase=Phase.RUNNING, **fields)
+            resized = {"revision": plan.revision, "refusal": self.refusal}
+            report = KernelReport(phase=Phase.RUNNING, **fields, **resized)
         elif self.obedient and isinstance(message, Stop):
             report = KernelReport(kernel_id=message.kernel_id, phase=Phase.GONE)
         else:

@@ -3,8 +3,11 @@ import sys
 
 import pytest
 
+from jupyter_slots.core.errors import ConflictError
+from jupyter_slots.core.messages import Exit, Phase
 from jupyter_slots.core.processes import this_process
-from jupyter_slots.core.requests import AgentChange, ClientProcess
+from jupyter_slots.core.requests import ClientProcess, SessionChange
+from jupyter_slots.core.statuses import Cause
 
 ELSEWHERE = ClientProcess(host="another machine", pid=1, started=0)
 SAY_WHO = """
@@ -29,21 +32,13 @@ def mortal():
         process.kill()
 
 
-def after(bench, agent, session, seconds, **activity):
-    """The session's status once this long has passed and its agent has spoken since."""
-    bench.pass_time(seconds)
-    agent.beat(**activity)
-    bench.pass_time(1.5)
-    return bench.client.session(session.id).status
-
-
 def test_a_dead_clients_idle_and_waiting_sessions_end(bench, mortal):
     client, kill = mortal
     agent = bench.add_agent()
     running, waiting = (bench.submit(client=client, slots={"mem": "10G"}) for _ in range(2))
-    assert after(bench, agent, running, 10**5, idle_for=10**5) == "RUNNING"
+    assert bench.after(10**5, agent, running, idle_for=10**5).status == "RUNNING"
     kill()
-    after(bench, agent, running, 2, idle_for=5)
+    bench.after(2, agent, running, idle_for=5)
     assert bench.until(running, "TERMINATED").cause == "abandoned"
     assert bench.client.session(waiting.id).status == "CANCELLED"
 
@@ -54,23 +49,23 @@ def test_a_running_cell_finishes_and_its_result_is_kept_for_a_day(bench, mortal)
     session = bench.until(bench.submit(client=client), "RUNNING")
     agent.beat(idle_for=100)  # Stale news, from before the cell, must not end it.
     kill()
-    assert after(bench, agent, session, 2, busy=True) == "RUNNING"
-    assert after(bench, agent, session, 10**5, busy=True) == "RUNNING"
-    assert after(bench, agent, session, 10, idle_for=1) == "RUNNING"
+    assert bench.after(2, agent, session, busy=True).status == "RUNNING"
+    assert bench.after(10**5, agent, session, busy=True).status == "RUNNING"
+    assert bench.after(10, agent, session, idle_for=1).status == "RUNNING"
     bench.restart()
     agent.connect()
-    assert after(bench, agent, session, 10, idle_for=86000) == "RUNNING"
-    after(bench, agent, session, 10, idle_for=86401)
+    assert bench.after(10, agent, session, idle_for=86000).status == "RUNNING"
+    bench.after(10, agent, session, idle_for=86401)
     bench.until(session, "TERMINATED")
 
 
 def test_a_silent_client_gets_a_grace_that_polling_renews(bench):
     agent = bench.add_agent()
     session = bench.until(bench.submit(client=ELSEWHERE), "RUNNING")
-    assert after(bench, agent, session, 1500, idle_for=1600) == "RUNNING"
+    assert bench.after(1500, agent, session, idle_for=1600).status == "RUNNING"
     bench.client.session(session.id, wait=0.01)
-    assert after(bench, agent, session, 1500, idle_for=3200) == "RUNNING"
-    after(bench, agent, session, 400, idle_for=3600)
+    assert bench.after(1500, agent, session, idle_for=3200).status == "RUNNING"
+    bench.after(400, agent, session, idle_for=3600)
     assert "silent for 30 min" in bench.until(session, "TERMINATED").reason
 
 
@@ -81,11 +76,37 @@ def test_a_kernel_that_is_not_known_to_be_idle_is_never_ended(bench):
     assert bench.client.session(session.id).status == "RUNNING"
 
 
-def test_draining_warns_and_then_ends_only_idle_kernels(bench):
+def test_a_client_that_leaves_a_running_cell_can_be_followed_by_another(bench):
+    agent = bench.add_agent()
+    session = bench.until(bench.submit(client=this_process(), notebook="/a.ipynb"), "RUNNING")
+    with pytest.raises(ConflictError, match="Another client"):
+        bench.client.attach(session.id, ELSEWHERE)
+    bench.client.change_session(session.id, SessionChange(detached=True))
+    bench.after(2, agent, session, busy=True)
+    assert bench.after(100, agent, session, idle_for=10).unseen
+
+    (found,) = bench.client.sessions(notebook="/a.ipynb", finished=False)
+    assert not found.attended
+    attached = bench.client.attach(found.id, ELSEWHERE)
+    assert (attached.key, attached.session.attended) == ("a-key", True)
+    assert attached.session.notices == []
+
+
+def test_a_client_that_leaves_an_idle_kernel_ends_it(bench):
     agent = bench.add_agent()
     session = bench.until(bench.submit(client=this_process()), "RUNNING")
-    bench.client.change_agent("node-1", AgentChange(mode="draining"))
-    assert after(bench, agent, session, 5000, busy=True) == "RUNNING"
-    assert "is being drained" in bench.client.session(session.id).notices[0].text
-    after(bench, agent, session, 700, idle_for=700)
-    assert "draining" in bench.until(session, "TERMINATED").reason
+    bench.client.change_session(session.id, SessionChange(detached=True))
+    bench.pass_time(1)
+    bench.after(2, agent, session, idle_for=10)
+    assert bench.until(session, "TERMINATED").cause == "abandoned"
+
+
+def test_a_death_that_nobody_saw_stays_the_reason(bench):
+    agent = bench.add_agent()
+    session = bench.until(bench.submit(client=this_process()), "RUNNING")
+    bench.client.change_session(session.id, SessionChange(detached=True))
+    bench.after(2, agent, session, busy=True)
+    agent.report(session.kernels[0].id, Phase.EXITED, exit=Exit(cause=Cause.OUT_OF_MEMORY))
+    bench.pass_time(10**5)
+    ended = bench.until(session, "TERMINATED")
+    assert (ended.cause, ended.unseen) == ("out-of-memory", True)

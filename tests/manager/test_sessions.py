@@ -155,7 +155,10 @@ def test_start_time_and_time_limit(bench):
     start = datetime.now(UTC) + timedelta(seconds=1)
     session = bench.until(bench.submit(kind="batch", starts_at=start, time_limit=1), "TERMINATED")
     assert session.started_at >= start
-    assert (session.cause, session.reason) == ("time-limit", "It reached its time limit of 1 s.")
+    assert (session.cause, session.reason) == (
+        "time-limit",
+        "It was ended at its time limit of 1 s.",
+    )
 
 
 def test_one_failed_member_ends_the_whole_session(bench):

@@ -5,18 +5,20 @@ from contextlib import suppress
 
 from pydantic import Field
 
-from ...core.errors import NotFoundError, UnavailableError
+from ...core.errors import ConflictError, ForbiddenError, NotFoundError, UnavailableError
 from ...core.fields import Input, new_id
 from ...core.messages import ReadLog
-from ...core.requests import MAX_WAIT, Restart, SessionRequest
-from ...core.statuses import Cause
-from ...core.views import Event, Log, Page, Session
+from ...core.requests import MAX_WAIT, Attach, ResizeRequest, Restart, SessionChange, SessionRequest
+from ...core.statuses import Cause, Status
+from ...core.views import Attachment, Event, Log, Page, Session
 from ...manager.admission import admit
 from ...manager.callers import Caller
 from ...manager.listing import Paging, SessionFilter, find_sessions
 from ...manager.manager import Link, Manager
+from ...manager.plans import secrets_of
 from ...manager.service import Service
 from ...manager.views import show_session
+from ...store.sessions import SessionRow
 from ..table import route
 
 
@@ -91,6 +93,74 @@ def restart_session(manager: Manager, caller: Caller, id: str, body: Restart) ->
     if session.user != caller.user:
         manager.tenancy.audit(caller, "restart session", id, {"user": session.user})
     return show_session(manager, session)
+
+
+@route("POST", "/sessions/{id}/resize")
+async def resize_session(service: Service, caller: Caller, id: str, body: ResizeRequest) -> Session:
+    """Change a running kernel's size. The answer comes once its agent has applied or refused it."""
+
+    def begin(manager: Manager) -> int | None:
+        session = manager.sessions.get(caller, id)
+        revision = manager.resizes.ask(session, body)
+        if session.user != caller.user:
+            manager.tenancy.audit(caller, "resize session", id, body.model_dump(mode="json"))
+        return revision
+
+    def outcome(manager: Manager) -> Session | None:
+        session = manager.sessions.get(caller, id)
+        done = revision is None or manager.resizes.has_applied(session, revision)
+        return show_session(manager, session) if done else None
+
+    with service.watch([id]) as changed, suppress(TimeoutError):
+        revision = await service.run(begin)
+        async with asyncio.timeout(MAX_WAIT):
+            while (resized := await service.run(outcome, writes=False)) is None:
+                await changed.wait()
+                changed.clear()
+            return resized
+    raise UnavailableError("Its machine has not answered yet. It is resized when that does.")
+
+
+@route("POST", "/sessions/{id}/keep")
+def keep_session(manager: Manager, caller: Caller, id: str) -> Session:
+    """Start a session's idle time again, and its time limit if that is about to end it."""
+    session = manager.sessions.get(caller, id)
+    manager.reclaim.keep(session)
+    return show_session(manager, session)
+
+
+@route("PATCH", "/sessions/{id}")
+def change_session(manager: Manager, caller: Caller, id: str, body: SessionChange) -> Session:
+    """For a session's client: rename it, say that it has unseen output, or leave it."""
+    session = _own(manager, caller, id)
+    for name, value in body.model_dump(exclude_none=True).items():
+        setattr(session, name, value)
+    if body.unseen is False:
+        session.unwatched = False
+    manager.sessions.touch(session)
+    return show_session(manager, session)
+
+
+@route("POST", "/sessions/{id}/attach", secret=True)
+def attach_session(manager: Manager, caller: Caller, id: str, body: Attach) -> Attachment:
+    """Take over the lease of one's own interactive session, and get its key."""
+    session = _own(manager, caller, id)
+    if (
+        session.kind != "interactive"
+        or session.status is Status.TERMINATING
+        or session.status.finished
+    ):
+        raise ConflictError("Only an interactive session that is not ending can be attached to.")
+    _, key = secrets_of(manager, session)
+    manager.leases.hand_over(session, body)
+    return Attachment(session=show_session(manager, session), key=key)
+
+
+def _own(manager: Manager, caller: Caller, id: str) -> SessionRow:
+    session = manager.sessions.get(caller, id)
+    if session.user != caller.user:
+        raise ForbiddenError("Only a session's owner may do this.")
+    return session
 
 
 @route("POST", "/sessions/{id}/interrupt")

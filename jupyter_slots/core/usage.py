@@ -1,0 +1,61 @@
+"""Reports of use over time."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import AwareDatetime, Field
+
+from .fields import ExactSlots, Input, Message, Name
+
+
+class Tally(Message):
+    """One kernel's peaks, and its agent's running totals as last counted."""
+
+    cpu_seconds: float = 0
+    mem_seconds: float = 0
+    gpu_seconds: float = 0
+    cpu_peak: float = 0
+    mem_peak: int = 0
+    ran_out_at: int = 0
+    """The memory limit at which it last ran out."""
+    gpu_peak: float = 0
+    """The most GPU memory, as a share of its cards."""
+
+
+class UsageQuery(Input):
+    by: Literal["user", "group"] = "user"
+    period: Literal["total", "day", "week", "month"] = "total"
+    since: AwareDatetime | None = None
+    """By default, 30 days before `until`. A report spans ten years at most."""
+    until: AwareDatetime | None = None
+    user: Name | None = None
+    group: Name | None = None
+    zone: str = Field("UTC", max_length=64)
+    """Where days begin: a name such as `Europe/Paris`, or an offset such as `+05:30`."""
+
+
+class UsageRow(Message):
+    """Slot-hours by slot name. Sizes are in GiB-hours, and `cuda.shares` includes whole devices."""
+
+    start: datetime
+    """Of the period."""
+    name: str
+    """The user or the group; empty for work in no group."""
+    granted: dict[str, float]
+    used: dict[str, float]
+
+
+class UsageReport(Message):
+    since: datetime
+    until: datetime
+    rows: list[UsageRow]
+
+
+class Suggestion(Message):
+    """A size for a notebook, from the peaks of its last runs. Empty if it has had none."""
+
+    runs: int = 0
+    slots: ExactSlots | None = None
+    preset: str | None = None
+    """The smallest that holds `slots`."""
+    reason: str = ""
