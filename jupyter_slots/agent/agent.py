@@ -16,6 +16,7 @@ from ..core.messages import (
     Hello,
     Interrupt,
     LogChunk,
+    NoGrowth,
     ReadLog,
     Run,
     Stop,
@@ -72,6 +73,7 @@ class Agent:
             async with asyncio.timeout(_ADOPTION_TIME):
                 for kernel in self._kernels.values():
                     await kernel.settled.wait()
+        self._spawn(services.growth.run())
         self._spawn(_repeat(self._watch_limits, lambda: _WATCH_INTERVAL))
         self._spawn(_repeat(self._watch_memory, lambda: _MEMORY_INTERVAL))
         self._spawn(_repeat(self._check_health, self._health_interval))
@@ -107,6 +109,8 @@ class Agent:
                 self._forget(kernel_id)
             case Interrupt(kernel_id=kernel_id) if kernel_id in self._kernels:
                 self._kernels[kernel_id].interrupt()
+            case NoGrowth(kernel_id=kernel_id):
+                self._services.growth.refuse(kernel_id)
             case ReadLog():
                 self._spawn(self._read_log(message))
 

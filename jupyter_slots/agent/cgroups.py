@@ -45,15 +45,28 @@ class Cgroup:
         name = "memory.events" if self.version == 2 else "memory.oom_control"
         return self._table("memory", name).get("oom_kill")
 
+    def is_out_of_memory(self) -> bool:
+        """In version 1 with the OOM killer off: whether a process is paused at the limit."""
+        return bool(self._table("memory", "memory.oom_control").get("under_oom"))
+
+    def memory_charged(self) -> int | None:
+        """All that counts against the limit."""
+        name = "memory.current" if self.version == 2 else "memory.usage_in_bytes"
+        return self._figure("memory", name)
+
     def memory(self) -> int | None:
         """Bytes in use, less the file cache that would be dropped first."""
-        if self.version == 2:
-            used, cache = self._figure("memory", "memory.current"), "inactive_file"
-        else:
-            used, cache = self._figure("memory", "memory.usage_in_bytes"), "total_inactive_file"
-        if used is None:
+        return self._memory_less("inactive_file")
+
+    def memory_held(self) -> int | None:
+        """Bytes that Linux could not take back."""
+        return self._memory_less("inactive_file", "active_file")
+
+    def _memory_less(self, *caches: str) -> int | None:
+        if (charged := self.memory_charged()) is None:
             return None
-        return max(0, used - self._table("memory", "memory.stat").get(cache, 0))
+        table, prefix = self._table("memory", "memory.stat"), "total_" * (self.version == 1)
+        return max(0, charged - sum(table.get(prefix + cache, 0) for cache in caches))
 
     def memory_peak(self) -> int | None:
         name = "memory.peak" if self.version == 2 else "memory.max_usage_in_bytes"

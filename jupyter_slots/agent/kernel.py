@@ -10,7 +10,7 @@ from ..core.errors import SlotsError
 from ..core.messages import Exit, KernelReport, Notice, Phase, Progress
 from ..core.plan import KernelPlan
 from ..core.slots import MEM, ZERO
-from . import exits, placing
+from . import exits, placing, resizing
 from .devices import Grant
 from .logs import LiveLog
 from .records import Record
@@ -57,6 +57,8 @@ class Kernel:
         return KernelReport(
             kernel_id=record.kernel_id,
             generation=record.generation,
+            revision=record.revision,
+            refusal=record.refusal,
             phase=phase,
             runtime=sandbox.runtime if sandbox else "",
             cores=self._grant.cores if self._grant else [],
@@ -163,6 +165,7 @@ class Kernel:
             return self.record.end or self.record.exit
         if self._end or job.supervisor.end:
             return self._end or exits.of_sandbox(job, self._memory_limit())
+        await self._keep_size(job)
         if plan and plan.generation > self.record.generation:
             return await self._replace(job, plan.generation)
         if plan and job.needs_launch:
@@ -175,6 +178,20 @@ class Kernel:
         elif not state.started:
             self.settled.set()
         return None
+
+    async def _keep_size(self, job: Job) -> None:
+        plan, services = self._plan, self._services
+        if plan and not self._host:
+            self._note(may_grow=plan.may_grow)
+            if plan.revision > self.record.revision:
+                await self._save(
+                    **await services.in_pool(resizing.resize, services, plan, self.record)
+                )
+                assert self.record.grant and self.record.sandbox
+                self._grant = Grant.from_label(plan.kernel_id, self.record.grant)
+                job.supervisor.sandbox = self.record.sandbox
+                self._announce()
+        resizing.follow(services, self.record)
 
     async def _admit_clients(self, job: Job) -> bool:
         """False until the key is known again."""
@@ -220,6 +237,7 @@ class Kernel:
     async def _remove(self, end: Exit) -> None:
         self.stop(end)
         self._placed.set()
+        self._services.growth.forget(self.record.kernel_id)
         self._services.access.shut(self.record.kernel_id)
         with suppress(OSError):  # a full disk must not keep a kernel from being stopped
             await self._save(end=end)

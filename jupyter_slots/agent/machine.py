@@ -1,7 +1,8 @@
 """One machine's devices: what it offers, who holds what, and what they use."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from threading import RLock
 from typing import TYPE_CHECKING
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING
 from traitlets import Float, default
 from traitlets.config import LoggingConfigurable
 
-from ..core.errors import InvalidError, SlotsError
+from ..core.errors import InvalidError, RefusedError, SlotsError
 from ..core.machine import Finding, Measurements, Offer, Usage
 from ..core.messages import Notice
 from ..core.plan import KernelPlan
@@ -69,6 +70,7 @@ class Machine(LoggingConfigurable):
         self._engine: APIClient | None = None
         self._health: list[Finding] = []
         self._grants: dict[str, Grant] = {}
+        self._spares: set[str] = set()
         self._meters: dict[str, KernelMeter] = {}
         self._meter = Meter()
         self._outside = OutsideShares(self.ignored_outside)
@@ -108,39 +110,74 @@ class Machine(LoggingConfigurable):
             self.host.down_cores = frozenset(cores)
             self._plugins.discover(only="cpu")
 
-    def grant(self, plan: KernelPlan) -> Grant:
-        """Raises `ConflictError` if it does not fit. Asked again, it gives the same cores."""
+    def grant(self, plan: KernelPlan, *, spare: bool = False) -> Grant:
+        """Raises `ConflictError` if it does not fit. Asked again, it gives the same cores.
+
+        A `spare` takes only room that nobody holds, and stands in the way of no other grant.
+        """
         with self._granting:
-            offer = self.offer()
-            others = [g for g in self._grants.values() if g.kernel_id != plan.kernel_id]
             if held := self._grants.get(plan.kernel_id):
-                grant = Grant.from_label(held.kernel_id, held.label)
+                grant, others = self._draft(Grant.from_label(held.kernel_id, held.label))
+                self._plugins.prepare(plan, grant, others)
             else:
-                grant = Grant(plan.kernel_id, plan.slots, dict(plan.devices))
-                check_fit(grant, others, offer)
-            nodes = (device.numa_node for device in offer.devices if device.id in grant.devices)
-            grant.numa_nodes = frozenset(node for node in nodes if node is not None)
-            grant.container_variables |= NO_GPUS
-            try:
-                self._prepare(plan, grant, others)
-            except SlotsError:
-                if not held:
-                    self._undo(grant)
-                raise
+                grant, others = self._draft(Grant(plan.kernel_id, plan.slots, dict(plan.devices)))
+                check_fit(grant, list(self._grants.values()) if spare else others, self.offer())
+                with ExitStack() as undo:
+                    undo.callback(self._plugins.released, grant)
+                    self._plugins.prepare(plan, grant, others)
+                    undo.pop_all()
             self._grants[plan.kernel_id] = grant
+            if spare:
+                self._spares.add(plan.kernel_id)
             return grant
 
-    def _prepare(self, plan: KernelPlan, grant: Grant, others: list[Grant]) -> None:
-        for name, plugin in self._plugins.working.items():
+    def overdrawn(self) -> bool:
+        """Whether spares hold room that has since been granted. This one never blocks."""
+        held = Slots.total(grant.slots for grant in self._grants.copy().values())
+        return bool(self._spares and held.short_of(self.offer().capacity))
+
+    def resize(self, plan: KernelPlan, apply: Callable[[Grant], None]) -> Grant:
+        """Change a running kernel's grant to the plan's, or raise a `SlotsError` and keep it.
+
+        `apply` puts a grant's limits in force. Nothing else is granted meanwhile.
+        """
+        old = self.grant(plan)
+        if plan.devices.keys() != old.devices.keys():
+            raise RefusedError("A running kernel cannot gain, lose or change a GPU.")
+        usage = self._usage_now(old.kernel_id) if old.slots.short_of(plan.slots) else Usage()
+        with self._granting:
+            grant, others = self._draft(
+                Grant(old.kernel_id, plan.slots, dict(plan.devices), old.cores[:], dict(old.memo))
+            )
+            check_fit(grant, others, self.offer(), old)
+            self._plugins.check_resize(old, grant, usage)
+            self._plugins.prepare(plan, grant, others)
             try:
-                plugin.prepare(plan, grant, others)
+                apply(grant)
             except SlotsError:
+                with suppress(SlotsError):
+                    apply(old)  # some of the limits may have been set
                 raise
-            except Exception as error:
-                self.log.exception("The %s plugin failed to prepare a kernel", name)
-                # Only a kernel that needs the plugin fails with it.
-                if any(slot in grant.slots for slot in self._plugins.inventories[name].slots):
-                    raise SlotsError(f"The {name} device plugin failed: {error}") from error
+            self._grants[plan.kernel_id] = grant
+        if meter := self.meter(plan.kernel_id):
+            self._plugins.started(grant, meter.pid, meter.cgroup)
+        return grant
+
+    def _draft(self, grant: Grant) -> tuple[Grant, list[Grant]]:
+        """A grant ready for the plugins, and those of the other kernels."""
+        nodes = (device.numa_node for device in self.offer().devices if device.id in grant.devices)
+        grant.numa_nodes = frozenset(node for node in nodes if node is not None)
+        grant.container_variables |= NO_GPUS
+        passed_over = self._spares | {grant.kernel_id}
+        return grant, [g for g in self._grants.values() if g.kernel_id not in passed_over]
+
+    def _usage_now(self, kernel_id: str) -> Usage:
+        usage, meter = self.measure().kernels.get(kernel_id, Usage()), self.meter(kernel_id)
+        held = meter and meter.cgroup and meter.cgroup.memory_held()
+        return usage.model_copy(update={"mem": held or usage.mem})
+
+    def meter(self, kernel_id: str) -> KernelMeter | None:
+        return self._meters.get(kernel_id)
 
     def restore(self, kernel_id: str, label: str) -> Grant:
         """Hold again what a grant's `label` says, room or no room: that kernel already runs."""
@@ -153,14 +190,12 @@ class Machine(LoggingConfigurable):
 
     def started(self, kernel_id: str, pid: int, container_id: str | None = None) -> list[Notice]:
         """Measure and watch a kernel that was started or restored, by its first process."""
-        meter, notices = KernelMeter(kernel_id, pid, container_id, self._proc), []
+        meter = KernelMeter(pid, container_id, self._proc)
         with self._granting:
             if (grant := self._grants.get(kernel_id)) is None:
                 return []
             self._meters[kernel_id] = meter
-        for name, plugin in self._plugins.working.items():
-            with self._plugins.guard(name, "a kernel's start"):
-                notices += plugin.started(grant, meter.pid, meter.cgroup)
+        notices = self._plugins.started(grant, meter.pid, meter.cgroup)
         # Until now, a restored kernel's memory looked like an outsider's.
         if mistaken := [device for device in grant.devices if self._outside.shares.get(device)]:
             with self._measuring:
@@ -172,14 +207,10 @@ class Machine(LoggingConfigurable):
     def release(self, kernel_id: str) -> None:
         with self._granting:
             grant = self._grants.pop(kernel_id, None)
+            self._spares.discard(kernel_id)
             self._meters.pop(kernel_id, None)
         if grant:
-            self._undo(grant)
-
-    def _undo(self, grant: Grant) -> None:
-        for name, plugin in self._plugins.working.items():
-            with self._plugins.guard(name, "a kernel's end"):
-                plugin.released(grant)
+            self._plugins.released(grant)
 
     def measure(self) -> Measurements:
         with self._measuring:
@@ -201,10 +232,7 @@ class Machine(LoggingConfigurable):
     def _read_plugins(self) -> list[Reading]:
         with self._measuring:
             kernels = Kernels(self._grants.copy(), owner_finder(self._meters.copy(), self._proc))
-            readings = []
-            for name, plugin in self._plugins.working.items():
-                with self._plugins.guard(name, "measuring"):
-                    reading = plugin.measure(kernels)
-                    self._outside.update(reading.outside)
-                    readings.append(reading)
+            readings = self._plugins.measure(kernels)
+            for reading in readings:
+                self._outside.update(reading.outside)
             return readings

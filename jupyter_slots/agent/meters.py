@@ -86,13 +86,14 @@ class ProcessTable:
 class KernelMeter(Meter):
     """Reads a kernel's cgroup; failing that Docker's statistics, or else its process tree."""
 
-    def __init__(self, kernel_id: str, pid: int, container_id: str | None, proc: Path) -> None:
+    def __init__(self, pid: int, container_id: str | None, proc: Path) -> None:
         super().__init__()
         self._container_id = container_id
         # The name proves that the group is the kernel's alone, and that the pid is of our host.
         cgroup = Cgroup.of(pid, proc)
-        named = cgroup and (container_id or kernel_id) in str(cgroup.folder())
-        self.cgroup = cgroup if named else None
+        name = re.escape(container_id) if container_id else "/jupyter-slots-[0-9a-f]{32}$"
+        named = cgroup and re.search(name, str(cgroup.folder()))
+        self.cgroup = cgroup if named and cgroup != Cgroup.of(proc=proc) else None
         self.pid = pid if self.cgroup or not container_id else None
         self.last = Usage()
         self._totalled = time.monotonic()

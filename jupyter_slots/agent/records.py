@@ -30,6 +30,11 @@ class Record(Message):
     sandbox: Sandbox | None = None
     notices: list[Notice] = []
 
+    revision: int = 0
+    refusal: str | None = None
+    """Why that revision of its size was not applied."""
+    may_grow: bool = False
+
     generation: int = 0
     endpoint: Endpoint | None = None
     log_start: int = 0
@@ -45,7 +50,7 @@ class Record(Message):
 
     @classmethod
     def of(cls, plan: KernelPlan) -> "Record":
-        fields = {"kernel_id", "kind", "user", "personal", "inside", "generation"}
+        fields = {"kernel_id", "kind", "user", "personal", "inside", "generation", "revision"}
         return cls(**{name: getattr(plan, name) for name in fields})
 
 

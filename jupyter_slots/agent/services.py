@@ -7,9 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TypeVar
 
-from ..core.messages import KernelReport
+from ..core.messages import FromAgent
 from .access import Access
 from .config import AgentConfig
+from .growth import Growth
 from .logs import LogStore
 from .machine import Machine
 from .records import Records
@@ -28,7 +29,7 @@ class Services:
     runtimes_class = Runtimes
 
     def __init__(
-        self, config: AgentConfig, report: Callable[[KernelReport], None], *, personal: bool
+        self, config: AgentConfig, report: Callable[[FromAgent], None], *, personal: bool
     ) -> None:
         self.config, self.report = config, report
         self.records = Records(config.state_path)
@@ -38,6 +39,7 @@ class Services:
         self.machine = self.machine_class(
             parent=config, personal=personal, state_dir=config.state_path
         )
+        self.growth = Growth(report)
         self.runtimes = self.runtimes_class(config, self.records.agent_id, personal=personal)
         self.runtimes.discover(self.machine)
         # Apart from the loop's own pool, so that a rush of starts holds up no heartbeat.

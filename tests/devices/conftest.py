@@ -3,7 +3,7 @@ import os
 import pytest
 
 from tests.devices.fake_gpu import Card, FakeGpus
-from tests.devices.machines import write
+from tests.devices.machines import Engine, discovered, write, write_cgroup_v2
 
 
 @pytest.fixture
@@ -27,3 +27,13 @@ def eight_cores(tmp_path, monkeypatch):
     }
     write(tmp_path / "sys", files)
     (tmp_path / "proc").mkdir()  # with no cgroup, so no quota of the test run's own applies
+
+
+@pytest.fixture
+def capping(tmp_path, gpus, monkeypatch):
+    """A machine with cgroup v2 and a new driver, whose container `c0ffee` has the pid 4242."""
+    gpus.support_caps()
+    monkeypatch.setattr(os, "geteuid", lambda: 0)
+    groups = {"self": "system.slice/agent.service", 4242: "system.slice/docker-c0ffee.scope"}
+    write_cgroup_v2(tmp_path, groups)
+    return discovered(tmp_path, Engine())

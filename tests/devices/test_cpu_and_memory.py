@@ -143,6 +143,18 @@ def test_nothing_is_granted_twice_to_threads_that_race(tmp_path):
     assert machine.grant(plan(mem="424M"))
 
 
+def test_a_spare_takes_only_free_room_and_gives_way(tmp_path):
+    machine = discovered(tmp_path, MemoryPlugin={"capacity": "1G"})
+    spare = machine.grant(plan(1, "600M"), spare=True)
+    with pytest.raises(ConflictError):
+        machine.grant(plan(1, "600M"), spare=True)
+    assert not machine.overdrawn()
+    assert machine.grant(plan(1, "1G")).cores == spare.cores
+    assert machine.overdrawn()
+    machine.release(spare.kernel_id)
+    assert not machine.overdrawn()
+
+
 def test_a_new_agent_rebuilds_the_map_from_labels(tmp_path, gpus):
     before, share = discovered(tmp_path, personal=False), {gpus.cards[1].uuid: Decimal("0.6")}
     plans = [plan(2), plan(1), plan(3, devices=share)]

@@ -13,7 +13,7 @@ from jupyter_slots.agent.watchdog import Watchdog
 from jupyter_slots.core.errors import ConflictError
 from jupyter_slots.core.sizes import GIB, MIB
 from jupyter_slots.core.statuses import Cause
-from tests.devices.machines import Engine, discovered, plan, said, write, write_cgroup_v2
+from tests.devices.machines import Engine, discovered, plan, said, write
 from tests.waiting import wait_for
 
 QUARTER = Decimal("0.25")
@@ -43,16 +43,6 @@ def test_with_no_cap_the_owner_and_doctor_are_told_that_it_is_only_watched(tmp_p
     [notice] = machine.started(share_of(machine, gpus.cards[0]).kernel_id, os.getpid())
     assert "4 GiB. That limit is only watched" in notice.text
     assert "The driver's own cap needs driver r615" in said(machine, "warning")
-
-
-@pytest.fixture
-def capping(tmp_path, gpus, monkeypatch):
-    """A machine with cgroup v2 and a new driver, whose container `c0ffee` has the pid 4242."""
-    gpus.support_caps()
-    monkeypatch.setattr(os, "geteuid", lambda: 0)
-    groups = {"self": "system.slice/agent.service", 4242: "system.slice/docker-c0ffee.scope"}
-    write_cgroup_v2(tmp_path, groups)
-    return discovered(tmp_path, Engine())
 
 
 def test_the_driver_caps_the_containers_cgroup(tmp_path, gpus, capping):

@@ -12,7 +12,8 @@ from pathlib import Path
 from traitlets import Float, Int, List, default
 
 from ...core.errors import ConflictError
-from ...core.machine import Core, Finding
+from ...core.fields import new_id
+from ...core.machine import Core, Finding, Usage
 from ...core.messages import Notice
 from ...core.plan import KernelPlan
 from ...core.slots import CPU, amount_to_json, describe_amount
@@ -72,6 +73,18 @@ class CpuPlugin(DevicePlugin):
                 fix="Shorten CpuPlugin.reserved_cores, or mark a core up.",
             )
         return Inventory({CPU: offered}, cores=cores, findings=[finding])
+
+    def check_resize(self, old: Grant, new: Grant, usage: Usage) -> None:
+        new.cores = []
+        # Its memory is on the nodes where it has run.
+        nodes = (core.numa_node for core in self._usable if core.id in old.cores)
+        new.numa_nodes = new.numa_nodes or frozenset(node for node in nodes if node is not None)
+        if math.ceil(old.slots[CPU]) != math.ceil(new.slots[CPU]):
+            text = (
+                f"This kernel now has {describe_amount(CPU, new.slots[CPU])}. Libraries such as "
+                "numpy keep their old number of threads until it is restarted."
+            )
+            new.notices.append(Notice(id=f"threads-{new_id()}", text=text))
 
     def prepare(self, plan: KernelPlan, grant: Grant, others: Sequence[Grant]) -> None:
         amount = grant.slots[CPU]

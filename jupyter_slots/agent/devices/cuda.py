@@ -4,20 +4,19 @@ import ctypes
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from decimal import Decimal
 from typing import TYPE_CHECKING
 
 from traitlets import Bool, CUnicode, Enum, List, Unicode
 
 from ...core.errors import RefusedError, UnavailableError
-from ...core.machine import Finding
+from ...core.machine import Finding, Usage
 from ...core.messages import Notice
 from ...core.plan import KernelPlan
 from ...core.sizes import format_size
 from ...core.slots import CUDA_DEVICE, CUDA_SHARES
 from ..cgroups import Cgroup
 from . import cuda_containers, cuda_shares, gpus
-from .plugin import DevicePlugin, Grant, Inventory, Kernels, Reading
+from .plugin import DevicePlugin, Grant, Inventory, Kernels, Reading, refuse_below_use
 
 if TYPE_CHECKING:
     from .nvml import Card, Driver
@@ -149,9 +148,12 @@ class CudaPlugin(DevicePlugin):
     def _held_by(self, grant: Grant) -> list["Card"]:
         return [card for card in self._cards if card.device.id in grant.devices]
 
-    def _shared_by(self, grant: Grant) -> list[tuple["Card", Decimal]]:
-        shares = ((card, grant.devices[card.device.id]) for card in self._held_by(grant))
-        return [(card, share) for card, share in shares if share < 1]
+    def check_resize(self, old: Grant, new: Grant, usage: Usage) -> None:
+        if old.devices != new.devices and self._mps_runs():
+            raise RefusedError("MPS fixes a share at the start, so a new one needs a new kernel.")
+        limit = sum(int(new.devices[c.device.id] * c.device.memory) for c in self._held_by(new))
+        if limit < (usage.gpu_mem_limit or 0):
+            refuse_below_use("GPU memory", usage.gpu_mem, limit)
 
     def prepare(self, plan: KernelPlan, grant: Grant, others: Sequence[Grant]) -> None:
         cards = self._held_by(grant)
@@ -174,17 +176,19 @@ class CudaPlugin(DevicePlugin):
             )
         if mps := self._mps_runs():
             cuda_shares.join_mps(grant, self.mps_folder)
-        for card, share in self._shared_by(grant):
-            memory, capped = card.device.memory, not self._no_driver_cap
+        if (share := grant.devices[uuids[0]]) < 1:  # a fraction lies on one card
+            memory, capped = cards[0].device.memory, not self._no_driver_cap
             grant.variables |= cuda_shares.library_variables(plan, share, memory, capped)
             if mps and memory:
                 grant.variables |= cuda_shares.mps_limits(share, memory)
 
     def started(self, grant: Grant, pid: int | None, cgroup: Cgroup | None) -> list[Notice]:
         notices = []
-        for card, share in self._shared_by(grant):
-            limit = int(share * card.device.memory)
-            if limit and not self._cap(card, cgroup, limit) and not self._mps_runs():
+        for card in self._held_by(grant):
+            # A whole card is capped too, as it may have been a share until now.
+            limit = int(grant.devices[card.device.id] * card.device.memory)
+            capped = limit and not card.instances and self._cap(card, cgroup, limit)
+            if limit < card.device.memory and not capped and not self._mps_runs():
                 text = (
                     f"This kernel's share of the GPU is {format_size(limit)}. That limit is only "
                     "watched: over it, the kernel is warned, then stopped."

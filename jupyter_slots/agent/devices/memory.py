@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import psutil
 
-from ...core.machine import Finding
+from ...core.machine import Finding, Usage
 from ...core.plan import KernelPlan
 from ...core.sizes import GIB, MIB, format_size
 from ...core.slots import MEM
-from .plugin import DevicePlugin, Grant, Inventory
+from .plugin import DevicePlugin, Grant, Inventory, refuse_below_use
 from .traits import Size
 
 
@@ -42,6 +42,10 @@ class MemoryPlugin(DevicePlugin):
         if reserved is None:
             reserved = min(max(total // 10, 512 * MIB), 8 * GIB, total // 2)
         return max(0, total - reserved) // MIB * MIB
+
+    def check_resize(self, old: Grant, new: Grant, usage: Usage) -> None:
+        if new.slots[MEM] < old.slots[MEM]:
+            refuse_below_use("memory", usage.mem, int(new.slots[MEM]))
 
     def prepare(self, plan: KernelPlan, grant: Grant, others: Sequence[Grant]) -> None:
         if limit := int(grant.slots[MEM]):

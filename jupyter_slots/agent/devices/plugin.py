@@ -10,9 +10,11 @@ from typing import Any
 from traitlets import Bool
 from traitlets.config import LoggingConfigurable
 
+from ...core.errors import RefusedError
 from ...core.machine import Core, Device, Finding, Usage
 from ...core.messages import Notice
 from ...core.plan import KernelPlan, Mount
+from ...core.sizes import format_size
 from ...core.slots import Slots
 from ..cgroups import Cgroup
 
@@ -112,6 +114,14 @@ class Overrun:
     advice: str
 
 
+def refuse_below_use(subject: str, used: int | None, limit: int) -> None:
+    if used and used > limit:
+        raise RefusedError(
+            f"This kernel is using {format_size(used)} of {subject}, so its limit cannot become "
+            f"{format_size(limit)}. Free some first, or restart it."
+        )
+
+
 @dataclass
 class Reading:
     kernels: dict[str, Usage] = field(default_factory=dict)
@@ -144,6 +154,13 @@ class DevicePlugin(LoggingConfigurable):
 
         It is called again for a restart, with `cores` and `memo` as it left them.
         """
+
+    def check_resize(self, old: Grant, new: Grant, usage: Usage) -> None:
+        """Raise a `SlotsError` unless this plugin's slots can change under a running kernel.
+
+        If they can, `prepare` follows, and `started` once the new limits are in force.
+        """
+        raise RefusedError(f"A change from {old.slots} to {new.slots} needs a new kernel.")
 
     def started(self, grant: Grant, pid: int | None, cgroup: Cgroup | None) -> list[Notice]:
         """The kernel runs, or was found running. `cgroup` is None unless it has one to itself."""

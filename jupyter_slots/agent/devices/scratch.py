@@ -10,12 +10,13 @@ from pathlib import Path
 
 from traitlets import Unicode, default
 
+from ...core.errors import RefusedError
 from ...core.machine import Finding, Usage
 from ...core.paths import make_private_dir
 from ...core.plan import KernelPlan, Mount
 from ...core.sizes import GIB, format_size
 from ...core.slots import SCRATCH
-from .plugin import DevicePlugin, Grant, Inventory, Kernels, Overrun, Reading
+from .plugin import DevicePlugin, Grant, Inventory, Kernels, Overrun, Reading, refuse_below_use
 from .traits import Size
 
 TARGET = "/scratch"
@@ -50,6 +51,13 @@ class ScratchPlugin(DevicePlugin):
         text = f"{format_size(self._offered)} offered, in {self._root}. Its use is only watched."
         finding = Finding(subject="Scratch disk", level="ok", text=text)
         return Inventory({SCRATCH: self._offered}, findings=[finding])
+
+    def check_resize(self, old: Grant, new: Grant, usage: Usage) -> None:
+        if not (old.slots[SCRATCH] and new.slots[SCRATCH]):
+            raise RefusedError("Adding a scratch folder, or taking it away, needs a new kernel.")
+        if new.slots[SCRATCH] < old.slots[SCRATCH]:
+            used = disk_use(self._root / old.kernel_id)
+            refuse_below_use("scratch disk", used, int(new.slots[SCRATCH]))
 
     def prepare(self, plan: KernelPlan, grant: Grant, others: Sequence[Grant]) -> None:
         if not grant.slots[SCRATCH]:

@@ -58,6 +58,10 @@ class Runtime(ABC):
         """Reach the supervisor again, or say how the sandbox ended."""
 
     @abstractmethod
+    def resize(self, sandbox: Sandbox, folder: KernelFolder, grant: Grant) -> None:
+        """Put this grant's CPU and memory in force on a running sandbox, or raise a `SlotsError`."""
+
+    @abstractmethod
     def remove(self, kernel_id: str, folder: KernelFolder) -> None:
         """End every process of this kernel, however much of its sandbox was made."""
 

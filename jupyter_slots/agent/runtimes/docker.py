@@ -34,6 +34,7 @@ AGENT_LABEL = "org.jupyter.slots.agent"
 KERNEL_LABEL = "org.jupyter.slots.kernel"
 SHARED = "/run/slots"
 SECRETS = "/run/slots-secrets"
+_LIVE_OPTIONS = {"cpu_period", "cpu_quota", "cpuset_cpus", "mem_limit", "memswap_limit"}
 _OOM_COUNTERS = ["/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"]
 
 
@@ -115,6 +116,11 @@ class DockerRuntime(Runtime):
             return Exit(cause=Cause.OUT_OF_MEMORY, code=137)
         message = "Its container was stopped from outside, or Docker or the machine restarted."
         return Exit(cause=Cause.VANISHED, code=state["ExitCode"], message=message)
+
+    def resize(self, sandbox: Sandbox, folder: KernelFolder, grant: Grant) -> None:
+        limits = {k: v for k, v in grant.container_options.items() if k in _LIVE_OPTIONS}
+        with reaching_engine():
+            self.api.update_container(sandbox.container_id or "", **limits)
 
     def remove(self, kernel_id: str, folder: KernelFolder) -> None:
         self._remove(self._name(kernel_id))

@@ -24,7 +24,7 @@ class KernelCgroup:
     def __init__(self, own: Cgroup | None, kernel_id: str) -> None:
         self._version = own.version if own else 2
         parents = {name: own and _parent(own, name) for name in _CONTROLLERS}
-        name = f"jupyter-slots-{kernel_id}"
+        self._name = name = f"jupyter-slots-{kernel_id}"
         self._folders = {key: parent / name for key, parent in parents.items() if parent}
 
     @property
@@ -54,6 +54,19 @@ class KernelCgroup:
                 (folder / "cgroup.procs").write_text(str(pid))
                 enforced.add(controller)
         return enforced
+
+    def resize(self, found: Cgroup, slots: Slots) -> None:
+        """Change the limits of `found`, in each hierarchy where it is this kernel's."""
+        for controller in ("memory", "cpu"):
+            if (folder := found.folder(controller)) and folder.name == self._name:
+                settings = self._settings(controller, slots, 0)
+                settings = [(name, value) for name, value in settings if (folder / name).exists()]
+                # Version 1 keeps the limit with swap above the one without, so one must go first.
+                for name, value in settings[1:]:
+                    with suppress(OSError):
+                        (folder / name).write_text(str(value))
+                for name, value in settings:
+                    (folder / name).write_text(str(value))
 
     def _settings(self, controller: str, slots: Slots, most: int) -> list[tuple[str, object]]:
         memory = int(slots[MEM])
@@ -94,6 +107,8 @@ class MemoryWatchdog:
         self.limits: dict[int, int] = {}
         """Bytes, by the pid of each watched sandbox's supervisor."""
         self.kills: dict[int, int] = {}
+        self.spared: set[int] = set()
+        """Those that may be given more memory, and are not killed while that is decided."""
         self._large: dict[int, list[psutil.Process]] = {}
         self._next_census = 0.0
 
@@ -105,8 +120,11 @@ class MemoryWatchdog:
             self._large = {root: _large_processes(table.tree(root)) for root in limits}
             self._next_census = time.monotonic() + _CENSUS_INTERVAL
         for root, limit in limits.items():
-            if sum(map(_resident, self._large[root])) > limit:
+            if root not in self.spared and self.used(root) > limit:
                 self._enforce(root, limit)
+
+    def used(self, root: int) -> int:
+        return sum(map(_resident, self._large.get(root, ())))
 
     def _enforce(self, root: int, limit: int) -> None:
         shares = {process: _proportional(process) for process in self._large[root]}

@@ -92,6 +92,21 @@ class ProcessRuntime(Runtime):
             self._cgroups[sandbox.kernel_id] = Cgroup.of(sandbox.pid)
         return Pipes(commands, events)
 
+    def resize(self, sandbox: Sandbox, folder: KernelFolder, grant: Grant) -> None:
+        confinement, memory = _load(folder), int(grant.slots[MEM])
+        try:
+            if cgroup := Cgroup.of(sandbox.pid):
+                KernelCgroup(cgroup, sandbox.kernel_id).resize(cgroup, grant.slots)
+            if confinement.watched_memory:
+                _save(folder, confinement.model_copy(update={"watched_memory": memory}))
+                self.watchdog.limits[sandbox.pid] = memory
+        except OSError as error:
+            raise SlotsError(f"The new limits could not be set: {error.strerror}.") from None
+        for pid in ProcessTable().tree(sandbox.pid):
+            with suppress(AttributeError, OSError, psutil.Error):
+                for thread in psutil.Process(pid).threads():
+                    os.sched_setaffinity(thread.id, grant.cores)
+
     def remove(self, kernel_id: str, folder: KernelFolder) -> None:
         root = self._roots.pop(kernel_id, 0)
         self.watchdog.limits.pop(root, None)

@@ -1,0 +1,56 @@
+"""Giving a running kernel a new size, and following one that may ask for more."""
+
+from functools import partial
+from typing import Any
+
+from ..core.errors import SlotsError
+from ..core.plan import KernelPlan
+from ..core.slots import MEM
+from .brakes import Brake, CgroupBrake, WatchdogBrake
+from .devices import Grant
+from .records import Record
+from .runtimes.base import Sandbox
+from .services import Services
+
+
+def resize(services: Services, plan: KernelPlan, record: Record) -> dict[str, Any]:
+    """Apply the plan's revision, or refuse it. It blocks, and returns the changes to the record.
+
+    An agent that is killed before it has saved them is sent the revision again.
+    """
+    sandbox = record.sandbox
+    assert sandbox
+    runtime, folder = services.runtimes.named(sandbox.runtime), services.folder(plan.kernel_id)
+    try:
+        grant = services.machine.resize(plan, partial(runtime.resize, sandbox, folder))
+    except SlotsError as error:
+        return {"revision": plan.revision, "refusal": str(error)}
+    # The next start of its process is told of the new size.
+    own = grant.container_variables if sandbox.container_id else grant.process_variables
+    told = {notice.id for notice in record.notices}
+    return {
+        "revision": plan.revision,
+        "refusal": None,
+        "grant": grant.label,
+        "sandbox": sandbox.model_copy(update={"variables": grant.variables | own}),
+        "notices": record.notices + [notice for notice in grant.notices if notice.id not in told],
+    }
+
+
+def follow(services: Services, record: Record) -> None:
+    """Keep the watch on a kernel's memory in step with its record."""
+    if record.may_grow and record.sandbox and record.grant:
+        limit = int(Grant.from_label(record.kernel_id, record.grant).slots[MEM])
+        brake = _brake(services, record.sandbox)
+        services.growth.follow(record.kernel_id, brake, limit, record.revision)
+    else:
+        services.growth.forget(record.kernel_id)
+
+
+def _brake(services: Services, sandbox: Sandbox) -> Brake:
+    meter, watchdog = services.machine.meter(sandbox.kernel_id), services.runtimes.process.watchdog
+    if meter and meter.cgroup and meter.cgroup.memory_charged() is not None:
+        return CgroupBrake(meter.cgroup)
+    if not sandbox.container_id:
+        return WatchdogBrake(partial(watchdog.used, sandbox.pid), watchdog.spared, sandbox.pid)
+    return Brake(lambda: meter.last.mem if meter else None)

@@ -1,0 +1,193 @@
+"""Notebooks on a real server, manager and engine, with the stand-in driver and toolkit."""
+
+import json
+import shutil
+from contextlib import ExitStack, closing
+from decimal import Decimal
+
+import docker
+import pytest
+
+from jupyter_slots.core.sizes import GIB
+from tests.devices.fake_gpu import VISIBLE, Card, FakeGpus
+from tests.devices.machines import discovered, plan
+from tests.provisioner.frontend import Server
+from tests.site import Site
+from tests.testbed.engine import Engine
+from tests.testbed.machine import run, short_folder
+from tests.waiting import wait_for
+
+pytestmark = pytest.mark.docker
+
+CUDA_IMAGE = "slots-test/cuda"
+IMAGE_ARGV = ["python", "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+THREADS = (
+    "import numpy, ctypes, re; numpy.ones((9, 9)) @ numpy.ones((9, 9))\n"
+    "blas = ctypes.CDLL(re.search(r'/\\S*openblas\\S*', open('/proc/self/maps').read())[0])\n"
+    "names = ['scipy_openblas_get_num_threads64_', 'openblas_get_num_threads64_']\n"
+    "print(next(getattr(blas, name) for name in names if hasattr(blas, name))())"
+)
+
+
+@pytest.fixture(scope="module")
+def folder():
+    folder = short_folder()
+    yield folder
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+@pytest.fixture(scope="module")
+def gpus(folder):
+    return FakeGpus(folder / "driver", [Card(), Card()])
+
+
+@pytest.fixture(scope="module")
+def engine(gpus):
+    """Its default runtime is NVIDIA's, and it has an image that asks for every GPU."""
+    engine = Engine(short_folder(), **gpus.engine_options)
+    with ExitStack() as stack:
+        stack.callback(engine.remove)
+        image = engine.start().load_image()
+        client = stack.enter_context(closing(docker.DockerClient(engine.docker_host)))
+        base = client.containers.create(image, ["true"])
+        base.commit(CUDA_IMAGE, changes=["ENV NVIDIA_VISIBLE_DEVICES=all"])
+        base.remove()
+        client.url = engine.docker_host
+        yield client
+
+
+@pytest.fixture(scope="module")
+def site(folder, gpus, engine):
+    with Site(folder, engine.url, traits={"Machine": {"grace": 2}}, env=gpus.variables) as site:
+        site.kernelspec("cuda", IMAGE_ARGV, image=CUDA_IMAGE)
+        yield site
+
+
+@pytest.fixture(scope="module")
+def running_server(site):
+    server = Server(site.home, site.variables, "--KernelRestarter.time_to_dead=0.3")
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def open_notebook(running_server, site):
+    def open_notebook(kernel="cuda", **slots):
+        return running_server.open({"slots": {"cpu": 0.5, "mem": "300M"} | slots}, kernel=kernel)
+
+    yield open_notebook
+    running_server.shut_down_kernels()
+    wait_for(lambda: not site.sessions())
+
+
+def visible(notebook):
+    cell = notebook.run(f"print(*{VISIBLE})")
+    assert cell.status == "ok", cell.error
+    return cell.stdout.split()
+
+
+def kernels(site):
+    return [session.kernels[0] for session in site.sessions() if session.kernels]
+
+
+def gpu_memory(site):
+    return [kernel.usage and kernel.usage.gpu_mem for kernel in kernels(site)]
+
+
+@pytest.mark.parametrize("cpu", [1, 0.5])
+def test_numpy_has_one_thread_on_one_cpu_or_less(open_notebook, cpu):
+    assert open_notebook(cpu=cpu).run(THREADS).stdout == "1"
+
+
+def test_a_cpu_kernel_sees_no_gpu_although_its_image_asks_for_all(open_notebook, engine, gpus):
+    unmanaged = engine.containers.run(
+        CUDA_IMAGE, "ls /dev/fake-gpu", network_mode="none", remove=True
+    )
+    assert set(unmanaged.decode().split()) == {card.uuid for card in gpus.cards}
+    assert visible(open_notebook()) == []
+
+
+def test_a_child_that_takes_half_the_card_stops_its_kernel_and_not_the_neighbour(
+    open_notebook, site, gpus
+):
+    neighbour, offender = open_notebook("slots-python3", gpu=0.75), open_notebook(gpu=0.25)
+    [card] = visible(neighbour)
+    assert visible(offender) == [card]
+    assert neighbour.run(gpus.allocate(6 * GIB)).status == "ok"
+
+    child = f"{gpus.allocate(8 * GIB)}; import time; time.sleep(300)"
+    cell = offender.run(
+        f"import subprocess, sys; subprocess.run([sys.executable, '-c', {child!r}], env={{}})"
+    )
+    assert "stopped for using 8 GiB of GPU memory (limit 4 GiB)" in cell.error
+    assert "will be stopped in 2 s" in cell.stderr
+
+    wait_for(lambda: sorted(filter(None, gpu_memory(site))) == [6 * GIB])
+    assert next(site.client.agents()).device_usage[card].gpu_mem == 6 * GIB
+    assert visible(neighbour) == [card]
+
+
+def test_a_restarted_agent_keeps_the_map_and_goes_on_watching(open_notebook, site, gpus):
+    first, second = open_notebook(gpu=0.6, cpu=1), open_notebook(gpu=0.6, cpu=1)
+    assert first.run(gpus.allocate(9 * GIB)).status == "ok"
+    assert visible(first) != visible(second)
+    before = [(kernel.devices, kernel.cores) for kernel in kernels(site)]
+
+    site.kill()
+    site.start()
+    wait_for(lambda: gpu_memory(site) == [9 * GIB, 0])
+    assert [(kernel.devices, kernel.cores) for kernel in kernels(site)] == before
+    assert [device.outside for device in next(site.client.agents()).devices] == [0, 0]
+
+    third = open_notebook(gpu=0.6)
+    held = third.start(f"print(*{VISIBLE})")
+    third.until(lambda: "the largest free piece is 0.4" in held.display)
+    cell = second.run(f"{gpus.allocate(10 * GIB)}; import time; time.sleep(300)")
+    assert "10 GiB of GPU memory (limit 9.6 GiB)" in cell.error
+    second.shut_down()
+    assert [third.finish(held).stdout] == list(before[1][0])
+
+
+def test_a_card_that_an_outsider_fills_is_passed_over(open_notebook, site, gpus):
+    def outside():
+        return [device.outside for device in next(site.client.agents()).devices]
+
+    with gpus.holder(12 * GIB, gpus.cards[0]):
+        wait_for(lambda: outside() == [Decimal("0.75"), 0])
+        assert visible(open_notebook(gpu=0.5)) == [gpus.cards[1].uuid]
+    wait_for(lambda: outside() == [0, 0])
+
+
+def test_doctor_names_the_cards_and_the_cap(site):
+    report = json.loads(site.cli("doctor", "--json").stdout)
+    texts = "\n".join(f["text"] for part in report["sections"] for f in part["findings"])
+    assert "2 x Stand-in T4 (16 GiB)" in texts
+    assert "through NVIDIA's container hook" in texts
+    assert "GPU memory is only watched" in texts
+
+
+def test_device_nodes_survive_docker_update(tmp_path, monkeypatch, engine, gpus):
+    gpus.activate(monkeypatch)
+    (tmp_path / "dev").mkdir()
+    # No driver has these nodes, so opening one fails with ENXIO if the cgroup allows it.
+    for name, minor in {"nvidia0": 0, "nvidia1": 1, "nvidia-uvm": 2, "nvidiactl": 3}.items():
+        run("mknod", "--mode=666", tmp_path / "dev" / name, "c", 60, minor)
+    share = plan(mem="100M", devices={gpus.cards[1].uuid: Decimal(1)}, image=CUDA_IMAGE)
+    grant = discovered(tmp_path, engine.api).grant(share)
+    options = grant.container_options | {"environment": grant.container_variables}
+    container = engine.containers.run(
+        CUDA_IMAGE, "sleep 300", network_mode="none", detach=True, **options
+    )
+    try:
+        container.update(cpu_quota=50_000, mem_limit="200m", memswap_limit="200m")
+        script = "mknod /dev/nvidia0 c 60 0; cat /dev/nvidia0 /dev/nvidia1; ls /dev/fake-gpu"
+        lines = (
+            container.exec_run(["sh", "-c", f"exec 2>&1; {script}"]).output.decode().splitlines()
+        )
+    finally:
+        container.remove(force=True)
+    assert lines == [
+        "cat: /dev/nvidia0: Operation not permitted",
+        "cat: /dev/nvidia1: No such device or address",
+        gpus.cards[1].uuid,
+    ]

@@ -1,0 +1,128 @@
+"""Live resize and growth on a real agent, with the test as its manager."""
+
+import os
+from decimal import Decimal
+
+import pytest
+
+from jupyter_slots.core.messages import NoGrowth, Phase, Pressure, Run
+from jupyter_slots.core.sizes import MIB
+from jupyter_slots.core.slots import Slots
+from jupyter_slots.core.statuses import Cause
+from tests.agent.harness import Site
+from tests.testbed.machine import need_root
+from tests.waiting import wait_for
+
+LIMITS = """
+import os
+from jupyter_slots.agent.cgroups import Cgroup
+print(len(os.sched_getaffinity(0)), Cgroup.of().memory_limit() >> 20, float(Cgroup.of().cpu_limit()))
+"""
+ONE_BLOCK = "block = b'x' * (700 << 20); print(len(block) >> 20)"
+
+
+@pytest.fixture(params=[pytest.param("docker", marks=pytest.mark.docker), "cgroup", "watchdog"])
+def means(request):
+    if request.param == "cgroup":
+        need_root("make a cgroup")
+    return request.param
+
+
+@pytest.fixture
+def site(means, request, short_tmp):
+    options = {"runtime": "process", "use_cgroups": means == "cgroup"}
+    if means == "docker":
+        options = {"docker_host": request.getfixturevalue("docker_host")}
+    site = Site(short_tmp, settings={"MemoryPlugin": {"capacity": "2G"}}, **options).start()
+    yield site
+    site.close()
+
+
+def revised(site, plan, mem, cpu=1):
+    """The new plan, and the report that answers it."""
+    slots = Slots({"cpu": Decimal(str(cpu)), "mem": mem * MIB})
+    plan = plan.model_copy(update={"revision": plan.revision + 1, "slots": slots})
+    site.send(Run(plan=plan))
+    return plan, wait_for(lambda: (r := site.reports(plan)[-1]).revision == plan.revision and r)
+
+
+def test_a_kernel_changes_size_and_keeps_its_variables(site, means):
+    cores = min(2, len(os.sched_getaffinity(0)))
+    plan = site.launch(mem=200, cpu="0.5")
+    site.evaluate(plan, "kept = 42")
+    plan, report = revised(site, plan, mem=900, cpu=2)
+    assert (report.refusal, len(report.cores)) == (None, cores)
+    assert "keep their old number of threads" in report.notices[-1].text
+    assert site.evaluate(plan, ONE_BLOCK) == "700"
+    assert site.evaluate(plan, "import os; print(len(os.sched_getaffinity(0)))") == str(cores)
+
+    plan, report = revised(site, plan, mem=300)
+    assert "MiB of memory, so its limit cannot become 300 MiB" in report.refusal
+    plan, report = revised(site, plan, mem=2049, cpu=2)
+    assert "has 2 GiB free" in report.refusal
+    assert site.evaluate(plan, "del block; kept") == "42"
+
+    plan, report = revised(site, plan, mem=300, cpu=0.75)
+    assert report.refusal is None
+    if means != "watchdog":
+        assert site.evaluate(plan, LIMITS) == "1 300 0.75"
+    with site.client(plan) as client:
+        client.send(ONE_BLOCK)
+        assert "ran out of memory (limit 300 MiB)" in site.reach(plan, Phase.EXITED).exit.message
+
+
+def test_a_new_size_outlasts_the_agent_and_the_kernels_process(site):
+    plan = site.launch(mem=200)
+    site.reach(plan, Phase.RUNNING)
+    plan, report = revised(site, plan, mem=1900)
+    site.leave()
+    site.start()
+    [adopted] = site.hello.kernels
+    assert (adopted.revision, adopted.cores) == (1, report.cores)
+    assert site.end(site.launch(mem=200)).cause is Cause.NO_ROOM
+    plan = site.restart(plan)
+    assert site.evaluate(plan, "import os; int(os.environ['MEM_LIMIT']) >> 20") == "1900"
+    assert site.evaluate(plan, ONE_BLOCK) == "700"
+
+
+def pressure(site, plan):
+    return wait_for(lambda: [m for m in site.all(Pressure) if m.revision == plan.revision])[-1]
+
+
+def test_one_large_allocation_is_held_until_the_limit_has_risen(site):
+    need_root("hold a kernel at its limit")
+    plan = site.launch(mem=200, may_grow=True)
+    with site.client(plan) as client:
+        request = client.send(ONE_BLOCK)
+        for mem in (400, 1600):
+            assert pressure(site, plan).mem >= 0.8 * int(plan.slots["mem"])
+            plan, _ = revised(site, plan, mem)
+        assert client.result(request) == "700"
+
+
+@pytest.mark.parametrize("answers", [True, False], ids=["refused", "no answer"])
+def test_without_growth_it_runs_out_of_memory_and_does_not_hang(site, answers, monkeypatch):
+    monkeypatch.setattr("jupyter_slots.agent.growth.PATIENCE", 1000 if answers else 0.2)
+    plan = site.launch(mem=200, may_grow=True)
+
+    def ended():
+        if answers:
+            site.send(NoGrowth(kernel_id=plan.kernel_id))
+        return site.reports(plan)[-1].exit
+
+    with site.client(plan) as client:
+        client.send(ONE_BLOCK)
+        assert wait_for(ended).cause is Cause.OUT_OF_MEMORY
+
+
+@pytest.mark.parametrize("means", [pytest.param("docker", marks=pytest.mark.docker)])
+def test_a_kernel_that_reaches_its_limit_while_the_agent_is_away_waits_for_it(site):
+    need_root("hold a kernel at its limit")
+    plan = site.launch(mem=200, may_grow=True)
+    with site.client(plan) as client:
+        site.leave()
+        request = client.send(ONE_BLOCK)
+        site.start()
+        pressure(site, plan)
+        revised(site, plan, 1600)
+        assert client.result(request) == "700"
