@@ -48,9 +48,10 @@ class Site:
         }
         self.configure(traits or {})
         self._command = [*prefix, sys.executable, "-m", "jupyter_slots", "serve"]
-        self._command += ["--personal"] if personal else [f"--port={free_port()}"]
+        self.port = None if personal else free_port()
+        self._command += ["--personal"] if personal else [f"--port={self.port}"]
         self._command += args
-        self._process = None
+        self.process = None
         self.client = Client(state_dir=self.state_dir, start=False)
 
     def __enter__(self):
@@ -88,10 +89,13 @@ class Site:
         (folder / "kernel.json").write_text(json.dumps(spec))
         return name
 
-    def start(self):
+    def launch(self):
         with self.log.open("ab") as log:
-            self._process = subprocess.Popen(self._command, env=self.env, stdout=log, stderr=log)
-        wait_for(lambda: self.manager or self._process.poll() is not None)
+            self.process = subprocess.Popen(self._command, env=self.env, stdout=log, stderr=log)
+
+    def start(self):
+        self.launch()
+        wait_for(lambda: self.manager or self.process.poll() is not None)
         assert self.manager, self.log.read_text()
         return self
 
@@ -101,8 +105,8 @@ class Site:
             with suppress(ProcessLookupError):
                 os.kill(manager.process.pid, how)
             wait_for(lambda: not is_alive(manager.process))
-        if self._process:
-            self._process.wait(60)
+        if self.process:
+            self.process.wait(60)
 
     def kill(self):
         self.stop(signal.SIGKILL)

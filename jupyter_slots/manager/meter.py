@@ -41,7 +41,7 @@ class Meter:
     def __init__(self, manager: "Manager") -> None:
         self._manager = manager
         self._unsaved: dict[str, tuple[KernelRow, Usage, float, float]] = {}
-        """The last measurement of each kernel, with its peaks of CPU and GPU since the last save."""
+        """Each kernel's last measurement, with its peaks of CPU and GPU since the last save."""
         self._saved_at = 0.0
         columns = (GrantRow.user, GrantRow.group, GrantRow.slots)
         recent = select(*columns, GrantRow.started_at, GrantRow.ended_at).where(

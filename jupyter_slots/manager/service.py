@@ -32,6 +32,8 @@ _LARGEST_BATCH = 200
 _LONGEST_QUEUE = 20_000
 _LOG_TIMEOUT = 20
 _MOST_READERS = 2
+# Anybody may hear this, so the details stay in the log.
+_NO_STATE = "The manager cannot use its database just now; its log says why. Try again."
 _RETRY_INTERVAL = 0.25
 
 
@@ -56,7 +58,7 @@ class Service:
         self._manager: Manager | None = None
         self._engine = make_engine(config.database_url)
         self._connection = ExitStack()
-        self._next_try, self._why_not = 0.0, ""
+        self._next_try, self._last_complaint, self._why_not = 0.0, "", _NO_STATE
         self._readers = asyncio.Semaphore(_MOST_READERS)
         self._links: set[Link] = set()
         self._watchers: dict[str, set[asyncio.Event]] = {}
@@ -180,9 +182,10 @@ class Service:
             log.info("This manager now leads, with its state read from the database.")
         except Exception as error:
             self._next_try = time.monotonic() + _RETRY_INTERVAL
-            if str(error) != self._why_not:
+            if str(error) != self._last_complaint:
                 log.warning("%s", error, exc_info=not isinstance(error, SlotsError))
-            self._why_not = str(error)
+            self._last_complaint = str(error)
+            self._why_not = str(error) if isinstance(error, StandbyError) else _NO_STATE
 
     def _take(self) -> list[_Call | None]:
         batch = []
@@ -220,7 +223,7 @@ class Service:
             log.error("The database failed: %s", str(getattr(error, "orig", error)).strip())
         else:
             log.exception("A change failed, so the state is being read again.")
-        self._manager, self._why_not = None, "The manager is reading its state again."
+        self._manager, self._last_complaint, self._why_not = None, "", _NO_STATE
         with suppress(SQLAlchemyError):
             self._connection.close()
 
