@@ -2,15 +2,15 @@
 
 import asyncio
 import json
-import re
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import Protocol
 
 import zmq
 from jupyter_client.session import DELIM, Session
 
 from ..core.channels import UNWATCHED, LocalEndpoint
+from ..core.outputs import as_text
 from ..core.sizes import KIB, MIB, format_size
 from .kernel_sockets import KernelSockets, readable, waiting
 
@@ -18,7 +18,6 @@ _HEAD, _TAIL = 4 * MIB, 256 * KIB  # kept of each spell; what comes between is d
 _BACKLOG = 100
 _FIRST_CLIENT_TIME = 1.0
 _STATUS_LAG = 1.0
-_COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
 class Log(Protocol):
@@ -148,7 +147,7 @@ class _Spell:
                         return
                 elif header["msg_type"] == "status" and parent["msg_type"] == "execute_request":
                     self._flush()
-                elif text := _as_text(header["msg_type"], content):
+                elif text := as_text(header["msg_type"], content):
                     self._keep(text.encode(errors="replace"))
 
     def _keep(self, data: bytes) -> None:
@@ -167,18 +166,6 @@ class _Spell:
         if self._tail:
             self._log.append(self._tail)
         self._tail, self._dropped = b"", 0
-
-
-def _as_text(kind: str, content: dict[str, Any]) -> str:
-    if kind == "stream":
-        return str(content["text"])
-    if kind == "error":
-        lines = content["traceback"] or [f"{content['ename']}: {content['evalue']}"]
-        return _COLOURS.sub("", "\n".join(lines)) + "\n"
-    if kind in ("execute_result", "display_data"):
-        shown = content["data"]
-        return f"{shown.get('text/plain') or f'[{next(iter(shown))}]'}\n" if shown else ""
-    return ""
 
 
 class _Presence:
