@@ -47,7 +47,7 @@ $(VENV)/bin/uv:
 	$(VENV)/bin/pip install --quiet uv
 
 $(PACKAGES): pyproject.toml $(shell find jupyter-config -type f) | $(VENV)/bin/uv
-	SKIP_JUPYTER_BUILDER=1 $(VENV)/bin/uv pip install --quiet --python $(VENV) \
+	SKIP_JUPYTER_BUILDER=1 $(VENV)/bin/uv pip install --quiet --python $(VENV) --compile-bytecode \
 		--reinstall-package jupyter-slots --editable '.[dev]'
 	touch $@
 

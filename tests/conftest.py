@@ -41,6 +41,8 @@ def pytest_configure(config):
     for name in list(os.environ):
         if name.startswith("JUPYTER_SLOTS_") or name in ("JUPYTER_PATH", "JUPYTER_CONFIG_PATH"):
             del os.environ[name]
+    # The tests start Python hundreds of times, and it should compile each module once.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     for name, folder in PRIVATE_FOLDERS.items():
         os.environ[name] = str(home / folder)
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from jupyter_core.utils import ensure_async
@@ -16,7 +17,7 @@ from tornado.websocket import WebSocketClosedError, WebSocketHandler
 
 from ..client.choices import Choice
 from ..core.errors import InvalidError
-from ..core.fields import Input, Label
+from ..core.fields import Input
 from .lab_feed import Feed
 from .lab_topics import Provisioner, provisioners
 
@@ -26,8 +27,9 @@ _KERNEL = r"/slots/lab/kernels/([\w-]+)"
 
 
 def lab_handlers(serverapp: ServerApp) -> list[tuple[str, type[JupyterHandler], dict[str, Any]]]:
+    feed = Feed(serverapp.kernel_manager, Path(serverapp.root_dir))
     return [
-        ("/slots/lab/updates", UpdatesHandler, {"feed": Feed(serverapp.kernel_manager)}),
+        ("/slots/lab/updates", UpdatesHandler, {"feed": feed}),
         (f"{_KERNEL}/choice", ChoiceHandler, {}),
         (f"{_KERNEL}/wake", WakeHandler, {}),
     ]
@@ -36,7 +38,7 @@ def lab_handlers(serverapp: ServerApp) -> list[tuple[str, type[JupyterHandler], 
 class Watch(Input):
     """All that a tab says: every topic that it now wants."""
 
-    watch: list[Label] = Field(max_length=MOST_TOPICS)
+    watch: list[str] = Field(max_length=MOST_TOPICS)
 
 
 class UpdatesHandler(WebSocketMixin, WebSocketHandler, JupyterHandler):
@@ -93,10 +95,11 @@ class ChoiceHandler(KernelHandler):
     def put(self, kernel_id: str) -> None:
         try:
             choice = Choice.read(json.loads(self.request.body), "The choice")
-        except InvalidError as error:
-            raise web.HTTPError(400, "%s", error) from None
-        except (ValueError, RecursionError):
-            raise web.HTTPError(400, "The choice is not JSON.") from None
+        except (ValueError, RecursionError) as error:
+            message = str(error) if isinstance(error, InvalidError) else "The choice is not JSON."
+            self.set_status(400)
+            self.finish(json.dumps({"error": InvalidError.code, "message": message}))
+            return
         self.tell(kernel_id, lambda provisioner: provisioner.choose(choice))
 
 

@@ -8,18 +8,20 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Any, Protocol
 
 from jupyter_client.multikernelmanager import MultiKernelManager
 
 from ..client import Client
 from ..core.errors import SlotsError, UnavailableError
-from .lab_topics import KERNELS, read_kernels, read_topic
+from .lab_topics import KERNELS, SLOW_TOPICS, read_kernels, read_topic
 from .threads import in_daemon_thread
 
 log = logging.getLogger("jupyter_slots.lab")
 
 _PERIOD = 2  # Usage and places in the queue change without an event.
+_SLOW_PERIOD = 20
 _SHORTEST_PAUSE = 0.2
 _PATIENCE = 20
 _EVENT_WAIT = 20
@@ -44,8 +46,8 @@ class Feed:
     With no tab it does nothing, so a personal site's manager is free to exit.
     """
 
-    def __init__(self, kernels: MultiKernelManager) -> None:
-        self._kernels = kernels
+    def __init__(self, kernels: MultiKernelManager, root: Path) -> None:
+        self._kernels, self._root = kernels, root
         self._client = Client(start=False)
         self._topics: dict[str, _Topic] = {}
         self._events: asyncio.Task[None] | None = None
@@ -81,28 +83,33 @@ class Feed:
         while True:
             topic.stale.clear()
             began = time.monotonic()
-            message = await self._read(topic.name)
+            message, good = await self._read(topic.name)
             if message != topic.message:
                 topic.message = message
                 for tab in list(topic.tabs):
                     tab.push(message)
             # However fast events come, a costly topic takes a third of the time at most.
             cost = time.monotonic() - began
-            await asyncio.sleep(min(max(_SHORTEST_PAUSE, 2 * cost), _PATIENCE))
+            least = _SLOW_PERIOD if good and topic.name.startswith(SLOW_TOPICS) else _SHORTEST_PAUSE
+            await asyncio.sleep(max(least, min(2 * cost, _PATIENCE)))
             if not local:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(topic.stale.wait(), _PERIOD)
 
-    async def _read(self, name: str) -> str:
+    async def _read(self, name: str) -> tuple[str, bool]:
+        """The message to push, and whether it holds data rather than an error."""
+
         def encode(**fields: Any) -> str:
             return json.dumps({"topic": name, **fields}, separators=(",", ":"))
+
+        def read() -> str:
+            return encode(data=read_topic(self._client, name, self._root))
 
         failure: SlotsError
         try:
             if name == KERNELS:
-                return encode(data=read_kernels(self._kernels))
-            reading = in_daemon_thread(lambda: encode(data=read_topic(self._client, name)))
-            return await asyncio.wait_for(reading, _PATIENCE)
+                return encode(data=read_kernels(self._kernels)), True
+            return await asyncio.wait_for(in_daemon_thread(read), _PATIENCE), True
         except TimeoutError:
             failure = UnavailableError(f"The slots manager has not answered for {_PATIENCE} s.")
         except SlotsError as error:
@@ -110,7 +117,7 @@ class Feed:
         except Exception:
             log.exception("The topic %r could not be read.", name)
             failure = SlotsError("The answer could not be read. See the Jupyter server's log.")
-        return encode(error={"error": failure.code, "message": str(failure)})
+        return encode(error={"error": failure.code, "message": str(failure)}), False
 
     async def _follow_events(self) -> None:
         # Only the first tab starts a personal site's manager, so `jupyter slots stop` stays done.

@@ -1,6 +1,7 @@
 """What a browser tab can watch. `labextension/src/views.ts` has the other side of these shapes."""
 
-from typing import Any, Protocol, runtime_checkable
+from pathlib import Path
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from jupyter_client.multikernelmanager import MultiKernelManager
 from pydantic import BaseModel, ValidationError
@@ -10,19 +11,24 @@ from ..client.choices import Choice
 from ..core.errors import InvalidError
 from ..core.fields import Id, describe_problems
 from ..core.messages import Exit
+from ..core.usage import Suggestion, UsageQuery
+
+M = TypeVar("M", bound=BaseModel)
 
 KERNELS = "kernels"
+SLOW_TOPICS = ("me", "suggestion ", "usage ")
 
 _PAGE = 250  # Small enough that the manager soon gets back to scheduling.
 
 # Fields are named, so that a kernel's endpoint and ticket never reach a browser.
 _USAGE = {"cpu", "mem", "gpu", "gpu_mem", "gpu_mem_limit"}
-_KERNEL = dict.fromkeys(["agent", "slots", "cores", "devices", "progress"], True)
+_KERNEL = dict.fromkeys(["agent", "slots", "cores", "devices", "generation", "progress"], True)
 _SESSION = {
     **dict.fromkeys(["id", "name", "user", "kind", "status", "reason", "preset", "agent"], True),
     **dict.fromkeys(["slots", "position", "expected_start", "created_at", "started_at"], True),
     "kernels": {"__all__": {**_KERNEL, "usage": _USAGE}},
 }
+_OWN_SESSION = {**_SESSION, "notices": True, "ending": True}
 _AGENT = {
     **dict.fromkeys(["name", "status", "reason", "scaling_group", "capacity"], True),
     **dict.fromkeys(["down_cores", "down_devices"], True),
@@ -72,18 +78,23 @@ def read_kernels(kernels: MultiKernelManager) -> dict[str, Any]:
     }
 
 
-def read_topic(client: Client, topic: str) -> Any:
+def read_topic(client: Client, topic: str, root: Path) -> Any:
     """Any topic that comes from the manager. It blocks."""
     match topic.split(" ", 1):
         case ["me"]:
             return _dump(client.me())
         case ["sessions"]:
             sessions = client.sessions(finished=False, user=client.me().user, limit=_PAGE)
-            return [_dump(session, {**_SESSION, "notices": True}) for session in sessions]
+            return [_dump(session, _OWN_SESSION) for session in sessions]
         case ["cluster"]:
             return _read_cluster(client)
-        case ["check", question]:
-            return _read_check(client, question)
+        case ["check", text]:
+            question = _parse(_Question, text).model_dump(exclude={"preset"})
+            return _dump(client.check_presets(**question))
+        case ["suggestion", path]:
+            return _dump(client.call("GET", "/suggestion", Suggestion, notebook=root / path))
+        case ["usage", text]:
+            return _dump(client.usage(**dict(_parse(UsageQuery, text))))["rows"]
     raise InvalidError(f"There is no topic {topic!r:.100}. Reload the page.")
 
 
@@ -96,12 +107,11 @@ def _read_cluster(client: Client) -> dict[str, Any]:
     return {"agents": agents, "sessions": sessions}
 
 
-def _read_check(client: Client, text: str) -> dict[str, Any]:
+def _parse(model: type[M], text: str) -> M:
     try:
-        question = _Question.model_validate_json(text)
+        return model.model_validate_json(text)
     except ValidationError as error:
         raise InvalidError(describe_problems(error).removeprefix("slots: ")) from None
-    return _dump(client.check_presets(**question.model_dump(exclude={"preset"})))
 
 
 def _dump(model: BaseModel, include: Any = None) -> dict[str, Any]:

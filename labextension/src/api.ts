@@ -13,6 +13,14 @@ export class Api {
     return this._send('DELETE', `api/v1/sessions/${sessionId}`);
   }
 
+  keep(sessionId: string): Promise<void> {
+    return this._send('POST', `api/v1/sessions/${sessionId}/keep`);
+  }
+
+  resize(sessionId: string, size: Pick<Choice, 'preset' | 'slots'>): Promise<void> {
+    return this._send('POST', `api/v1/sessions/${sessionId}/resize`, size);
+  }
+
   setMode(agent: string, mode: Mode): Promise<void> {
     return this._send('PATCH', `api/v1/agents/${encodeURIComponent(agent)}`, { mode });
   }

@@ -87,7 +87,7 @@ export function addNotebookCommands(site: Site, tracker: INotebookTracker, side:
     }
   });
   app.commands.addCommand(CommandIDs.moreMemory, {
-    label: trans.__('Restart Kernel with More Memory…'),
+    label: trans.__('Give This Kernel More Memory'),
     describedBy: NO_ARGUMENTS,
     isEnabled: () => !!current().session,
     execute: () => {

@@ -3,7 +3,7 @@ import { ServerConnection } from '@jupyterlab/services';
 import { DisposableDelegate, IDisposable } from '@lumino/disposable';
 import { Signal } from '@lumino/signaling';
 
-import { Choice, ICheck, ICluster, ILink, IMe, ISession } from './views';
+import { Choice, ICheck, ICluster, ILink, IMe, ISession, ISuggestion, IUsageRow } from './views';
 
 /** The name of something that the server keeps us up to date on, typed by what it holds. */
 export type Topic<T> = string & { readonly holds?: T };
@@ -17,6 +17,14 @@ export const CLUSTER: Topic<ICluster> = 'cluster';
 export function checkOf(choice: Choice = {}, replacing?: string): Topic<ICheck> {
   const { group, scaling_group, environment, slots } = choice;
   return `check ${JSON.stringify({ group, scaling_group, environment, slots, replacing })}`;
+}
+
+export function suggestionFor(notebook: string): Topic<ISuggestion> {
+  return `suggestion ${notebook}`;
+}
+
+export function usageOf(query: object): Topic<IUsageRow[]> {
+  return `usage ${JSON.stringify(query)}`;
 }
 
 export interface IReading<T> {

@@ -12,7 +12,7 @@ export const CommandIDs = {
   showSessions: 'slots:show-sessions',
   showCluster: 'slots:show-cluster',
   stop: 'slots:stop',
-  moreMemory: 'slots:restart-with-more-memory'
+  moreMemory: 'slots:more-memory'
 } as const;
 
 /** The defaults of `schema/plugin.json`, which hold until the settings have loaded. */

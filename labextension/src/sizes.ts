@@ -43,6 +43,15 @@ export function typedBytes(bytes: number): string {
   return `${bytes / 1024 ** power}${power ? UNITS[power]![0] : ''}`;
 }
 
+/** A size as a person would type it. */
+export function typedSlots(slots: Slots): Record<string, string> {
+  const typed = Object.entries(slots).map(([name, figure]) => [
+    name === 'cuda.shares' ? 'gpu' : name,
+    name === 'mem' ? typedBytes(Number(figure)) : figure
+  ]);
+  return Object.fromEntries(typed);
+}
+
 /** Such as `2 CPU · 4 GiB · 0.5 GPU`. */
 export function formatSize(slots: Slots, trans: TranslationBundle): string {
   const parts = [

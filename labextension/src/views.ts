@@ -31,6 +31,7 @@ export interface IKernel {
   slots: Slots;
   cores: number[];
   devices: Record<string, string>;
+  generation: number;
   progress?: { done: number; total: number };
   usage?: IUsage;
 }
@@ -50,6 +51,8 @@ export interface ISession {
   created_at: string;
   started_at?: string;
   kernels: IKernel[];
+  /** A warning that it will be reclaimed. */
+  ending?: { at: string; text: string; can_keep: boolean };
   notices?: { id: string; text: string }[];
 }
 
@@ -111,4 +114,18 @@ export interface ILink {
   choice: Choice;
   problem: string | null;
   last_exit: { cause: string; message: string } | null;
+}
+
+export interface ISuggestion {
+  slots?: Slots;
+  preset?: string;
+  reason?: string;
+}
+
+/** Slot-hours by slot name, with sizes in GiB-hours. */
+export interface IUsageRow {
+  start: string;
+  name: string;
+  granted: Record<string, number>;
+  used: Record<string, number>;
 }

@@ -65,6 +65,9 @@ class Lab:
         if message.type == "error":
             self.errors.append(f"{message.text} ({message.location['url']})")
 
+    def excuse(self, words):
+        self.errors[:] = [error for error in self.errors if words not in error]
+
     def go(self, path="lab"):
         self.page.goto(f"http://127.0.0.1:{self.server.port}/{path}?token={self.server.token}")
         self.wait_until_loaded()

@@ -25,7 +25,7 @@ def hold(site, name="other work", **fields):
     return session
 
 
-def test_a_card_opens_a_notebook_of_its_size_and_the_picker_changes_it(lab):
+def test_a_card_opens_a_notebook_of_its_size_and_the_picker_resizes_it_live(lab):
     lab.go()
     expect(lab.card("small")).to_have_text("small 1 CPU · 2 GiB Starts now")
     expect(lab.card("large")).to_have_count(0)
@@ -44,19 +44,34 @@ def test_a_card_opens_a_notebook_of_its_size_and_the_picker_changes_it(lab):
     lab.option("small").click()
     lab.assert_accessible()
     button(lab.panel, "Apply").click()
-    button(lab.dialog, "Cancel").click()
-    lab.run("print('kept', kept)")
-    expect(lab.outputs.last).to_have_text("kept 1")
-
-    button(lab.panel, "Apply").click()
-    button(lab.dialog, "Restart").click()
     expect(lab.size_button).to_have_text("small")
-    lab.wait_for_kernel()
-    lab.run(PRINT_LIMIT)
+    lab.run(f"assert kept; {PRINT_LIMIT}")
     expect(lab.outputs.last).to_have_text(f"limit {2 * GIB}")
     lab.command("docmanager:save")
     assert lab.saved_choice("Untitled.ipynb") == {"preset": "small"}
     assert sum("/slots/" in url for url in lab.sockets) == 1
+
+
+def test_a_change_that_needs_a_restart_asks_first(lab):
+    lab.go().open("full.ipynb")
+    lab.run(f"data = b'x' * {300 * MIB}; print('filled')")
+    expect(lab.outputs.last).to_have_text("filled")
+    lab.size_button.click()
+    lab.option("Custom").click()
+    lab.panel.get_by_role("textbox", name="Memory").fill("200M")
+    button(lab.panel, "Apply").click()
+    expect(lab.dialog).to_contain_text(re.compile(r"3\d\d(\.\d+)? MiB.*Restart the kernel"))
+    button(lab.dialog, "Cancel").click()
+    lab.run("print('kept', len(data) >> 20)")
+    expect(lab.outputs.last).to_have_text("kept 300")
+
+    button(lab.panel, "Apply").click()
+    button(lab.dialog, "Restart").click()
+    expect(lab.size_button).to_have_text("1 CPU · 200 MiB")
+    lab.wait_for_kernel()
+    lab.run(PRINT_LIMIT)
+    expect(lab.outputs.last).to_have_text(f"limit {200 * MIB}")
+    lab.excuse("409 (Conflict)")  # Chromium logs each refusal.
 
 
 def test_wait_cancel_wait_again_reload_and_run(lab, site):
@@ -121,6 +136,37 @@ def test_the_meter_measures_against_the_grant_and_one_click_recovers_from_runnin
     expect(lab.outputs.last).to_have_text("fits 715")
 
 
+def test_past_use_suggests_a_size_and_is_charted(lab, site):
+    lab.go().open("modest.ipynb", {"preset": "medium"})
+    expect(lab.meter).to_contain_text(re.compile(r"Memory [\d.]+\sMiB"))
+    lab.size_button.click()
+    expect(lab.panel).to_contain_text(re.compile("Suggested: small.*peaked at"))
+    button(lab.panel, "Select the suggested size").click()
+    expect(lab.option("small").get_by_role("radio")).to_be_checked()
+
+    lab.panel.get_by_text("Usage", exact=True).click()
+    lab.panel.get_by_label("Measure").select_option("GiB-hours")
+    expect(lab.panel.get_by_role("row").last).to_contain_text(re.compile(r"[\d.]+ of [\d.]+"))
+    lab.panel.get_by_label("Period").select_option("user")
+    expect(lab.panel.get_by_role("rowheader")).to_have_text(site.client.me().user)
+    lab.assert_accessible()
+
+
+def test_a_kernel_about_to_be_ended_can_be_kept(lab, site):
+    site.client.apply({"policies": {"default": {"idle_timeout": "16s"}}})
+    try:
+        lab.go().open("idle.ipynb")
+        expect(lab.banner).to_contain_text("This kernel ends at")
+        (warned,) = site.sessions()
+        button(lab.banner, "Keep it").click()
+        expect(lab.banner).to_have_count(0)
+        expect(lab.page.get_by_text("is about to be ended")).to_have_count(0)
+        (kept,) = site.sessions()
+        assert (kept.id, kept.status) == (warned.id, "RUNNING")
+    finally:
+        site.client.apply({})
+
+
 def test_an_unknown_preset_is_named_and_a_custom_size_can_be_chosen_by_keyboard(lab):
     lab.go().open("foreign.ipynb", {"preset": MARKUP})
     expect(lab.banner).to_contain_text(MARKUP)
@@ -182,3 +228,4 @@ def test_notebook_7_moves_a_local_kernel_into_slots(lab):
     lab.run(PRINT_LIMIT)
     expect(lab.outputs.last).to_have_text(f"limit {4 * GIB}")
     expect(lab.panel).to_contain_text("/ 4 GiB")
+    lab.excuse("(reading 'schema')")  # Notebook 7.7 throws this with no extension at all.

@@ -28,7 +28,7 @@ SITE = {
 
 @pytest.fixture
 def bench(tmp_path):
-    with Bench(tmp_path / "manager") as bench:
+    with Bench(tmp_path) as bench:
         yield bench
 
 

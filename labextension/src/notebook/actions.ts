@@ -1,8 +1,9 @@
 import { NotebookPanel } from '@jupyterlab/notebook';
 import { KernelSpec } from '@jupyterlab/services';
 
+import { ME } from '../feed';
 import { Site } from '../site';
-import { amount, roomierPreset, typedBytes } from '../sizes';
+import { amount, roomierPreset, typedBytes, typedSlots } from '../sizes';
 import { Choice, IPreset, ISession, Slots } from '../views';
 import { stateOf } from './state';
 
@@ -47,6 +48,21 @@ export async function newNotebook(site: Site, cwd: string, choice: Choice): Prom
   return site.app.commands.execute('docmanager:open', args);
 }
 
+/** Resize a running kernel in place. Returns why not, if that cannot be done. */
+async function resize(site: Site, id: string, from: Choice, to: Choice): Promise<string | null> {
+  const moves = (['environment', 'group', 'scaling_group'] as const).some(k => from[k] !== to[k]);
+  if (moves) {
+    return site.trans.__('A running kernel keeps its environment and groups.');
+  }
+  // What a choice leaves out is the default preset's, whereas a resize would leave it as it is.
+  const whole = ['cpu', 'mem', 'gpu'].every(name => to.slots?.[name]);
+  const preset = to.preset ?? (whole ? undefined : site.feed.get(ME).data?.default_preset);
+  return site.api.resize(id, { preset, slots: to.slots }).then(
+    () => null,
+    (error: Error) => error.message
+  );
+}
+
 /** Give a notebook another size. Unless `ask` is false, it asks before any variables are lost. */
 export async function applyChoice(
   site: Site,
@@ -59,23 +75,31 @@ export async function applyChoice(
   if (!kernelId || !link) {
     return switchKernel(site, panel, choice);
   }
-  const started = ['RUNNING', 'RESTARTING', 'LOST'].includes(session?.status ?? '');
-  const question = trans.__(
-    'The new size needs a restart of the kernel of %1. All variables will be lost.',
-    panel.title.label
-  );
-  const title = trans.__('Restart Kernel?');
-  if (started && ask && !(await site.confirm(title, question, trans.__('Restart')))) {
-    return;
+  const started = session && ['RUNNING', 'RESTARTING', 'LOST'].includes(session.status);
+  const obstacle = started && (await resize(site, session.id, link.choice, choice));
+  if (obstacle && ask) {
+    const question = trans.__(
+      '%1 Restart the kernel of %2 to make this change? All variables will be lost.',
+      obstacle,
+      panel.title.label
+    );
+    if (!(await site.confirm(trans.__('Restart Kernel?'), question, trans.__('Restart')))) {
+      return;
+    }
   }
   await site.api.choose(kernelId, choice);
   // Unsaved work is the user's to save, and the choice will go with it.
   const save = !panel.context.model.dirty && panel.context.contentsModel?.writable;
-  panel.context.model.setMetadata(METADATA_KEY, choice);
+  record(panel, choice);
   await Promise.all([
     save && panel.context.save(),
-    started && panel.sessionContext.restartKernel()
+    obstacle && panel.sessionContext.restartKernel()
   ]);
+}
+
+function record(panel: NotebookPanel, choice: Choice): void {
+  // Metadata is JSON, which has no undefined.
+  panel.context.model.setMetadata(METADATA_KEY, JSON.parse(JSON.stringify(choice)));
 }
 
 async function switchKernel(site: Site, panel: NotebookPanel, choice: Choice): Promise<void> {
@@ -89,7 +113,7 @@ async function switchKernel(site: Site, panel: NotebookPanel, choice: Choice): P
   );
   const title = trans.__('Change Kernel?');
   if (sessionContext.hasNoKernel || (await site.confirm(title, question, trans.__('Change')))) {
-    context.model.setMetadata(METADATA_KEY, choice);
+    record(panel, choice);
     await context.save();
     await sessionContext.changeKernel({ name: spec.name });
   }
@@ -104,7 +128,8 @@ export function withPreset(choice: Choice, preset: string): Choice {
 export function withMoreMemory(choice: Choice, had: Slots, presets: IPreset[]): Choice {
   const preset = roomierPreset(presets, had);
   const mem = typedBytes(2 * amount(had, 'mem'));
-  return preset ? withPreset(choice, preset.name) : { ...choice, slots: { ...choice.slots, mem } };
+  const slots = { gpu: '0', ...typedSlots(had), mem };
+  return preset ? withPreset(choice, preset.name) : { ...choice, preset: undefined, slots };
 }
 
 /** A session that only waits has nothing to lose, so its owner is not asked. */

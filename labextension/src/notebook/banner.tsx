@@ -1,5 +1,5 @@
 import { NotebookPanel } from '@jupyterlab/notebook';
-import React from 'react';
+import React, { useState } from 'react';
 
 import { Action } from '../components/controls';
 import { Meter, percent } from '../components/meters';
@@ -37,12 +37,10 @@ function Strip({ tone, title, text, children }: IStripProps): JSX.Element {
   );
 }
 
-function ChangeSize({ primary }: { primary?: boolean }): JSX.Element {
+function ChangeSize(): JSX.Element {
   const { app, trans } = useSite();
   return (
-    <Action primary={primary} run={() => app.commands.execute(CommandIDs.choose)}>
-      {trans.__('Change size…')}
-    </Action>
+    <Action run={() => app.commands.execute(CommandIDs.choose)}>{trans.__('Change size…')}</Action>
   );
 }
 
@@ -91,10 +89,15 @@ function Pulling({ session }: { session: ISession }): JSX.Element {
   );
 }
 
-function OutOfMemory({ panel, link, session }: IProps): JSX.Element {
+function OutOfMemory({ panel, link, session }: IProps): JSX.Element | null {
   const site = useSite();
   const { trans } = site;
   const presets = useTopic(checkOf(withPreset(link.choice, ''), session.id)).data?.presets;
+  const [dismissedAt, dismiss] = useState<number>();
+  const generation = session.kernels[0]?.generation ?? 0;
+  if (dismissedAt === generation) {
+    return null;
+  }
   const more = withMoreMemory(link.choice, session.slots, presets ?? []);
   const preset = more.slots ? undefined : presets?.find(({ name }) => name === more.preset);
   const label = preset
@@ -107,7 +110,7 @@ function OutOfMemory({ panel, link, session }: IProps): JSX.Element {
           {label}
         </Action>
       )}
-      <ChangeSize />
+      <Action run={() => dismiss(generation)}>{trans.__('Dismiss')}</Action>
     </Strip>
   );
 }
@@ -126,6 +129,19 @@ function Banner({ panel }: { panel: NotebookPanel }): JSX.Element | null {
         <ChangeSize />
       </Strip>
     ) : null;
+  }
+  if (session.ending) {
+    const { at, text, can_keep } = session.ending;
+    const time = new Date(at).toLocaleTimeString(undefined, { timeStyle: 'short' });
+    return (
+      <Strip tone="waiting" title={trans.__('This kernel ends at %1', time)} text={text}>
+        {can_keep && (
+          <Action primary run={() => api.keep(session.id)}>
+            {trans.__('Keep it')}
+          </Action>
+        )}
+      </Strip>
+    );
   }
   switch (session.status) {
     case 'PENDING':

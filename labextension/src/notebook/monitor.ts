@@ -15,6 +15,8 @@ interface IRecord {
   history: ISession[];
   waited: boolean;
   warned: boolean;
+  /** The notification that says that it is about to be reclaimed. */
+  ending?: string;
 }
 
 export function nearMemoryLimit(site: Site, session: ISession, margin = 0): boolean {
@@ -45,6 +47,11 @@ export class Monitor {
       records.set(session.id, record);
       visit(session, record);
     }
+    for (const [id, { ending }] of this._records) {
+      if (ending && !records.has(id)) {
+        Notification.dismiss(ending);
+      }
+    }
     this._records = records;
   }
 
@@ -61,6 +68,12 @@ export class Monitor {
     if (session.status !== 'RUNNING') {
       record.waited ||= ['PENDING', 'PULLING'].includes(session.status);
       return;
+    }
+    if (session.ending) {
+      record.ending ??= this._tellEnding(session, session.ending.can_keep);
+    } else if (record.ending) {
+      Notification.dismiss(record.ending);
+      record.ending = undefined;
     }
     if (record.waited) {
       record.waited = false;
@@ -82,10 +95,17 @@ export class Monitor {
     }
   }
 
+  private _tellEnding({ id, name }: ISession, canKeep: boolean): string {
+    const { api, trans } = this._site;
+    const keep = { label: trans.__('Keep it'), callback: () => this._site.attempt(api.keep(id)) };
+    const message = trans.__('The kernel of %1 is about to be ended.', name);
+    return Notification.warning(message, { autoClose: false, actions: canKeep ? [keep] : [] });
+  }
+
   private _tellNearLimit(session: ISession): void {
     const { app, trans } = this._site;
     const message = trans.__(
-      '%1 is using %2 of its %3 of memory. Its kernel will be stopped at the limit.',
+      '%1 is using %2 of its %3 of memory.',
       session.name,
       formatBytes(used([session], 'mem')),
       formatBytes(amount(session.slots, 'mem'))

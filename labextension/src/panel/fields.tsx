@@ -2,9 +2,8 @@ import { HTMLSelect, InputGroup } from '@jupyterlab/ui-components';
 import React, { useEffect, useState } from 'react';
 
 import { Badge } from '../components/controls';
-import { typedBytes } from '../sizes';
 import { useSite } from '../view';
-import { IVerdict, Slots } from '../views';
+import { IVerdict } from '../views';
 import { describeVerdict } from '../words';
 
 const TYPING_PAUSE_MS = 300;
@@ -19,33 +18,29 @@ export function useSettled<T>(value: T): T {
   return settled;
 }
 
-/** A size as a person would type it. */
-export function typedSlots(slots: Slots): Record<string, string> {
-  const typed = Object.entries(slots).map(([name, figure]) => [
-    name === 'cuda.shares' ? 'gpu' : name,
-    name === 'mem' ? typedBytes(Number(figure)) : figure
-  ]);
-  return Object.fromEntries(typed);
-}
-
 interface IOptionProps {
   group: string;
   name: string;
   detail?: string;
   verdict?: IVerdict;
+  /** The kernel has this size now. */
+  current?: boolean;
   checked: boolean;
   select: () => void;
 }
 
 /** An unavailable size can be selected too: that is how a keyboard reaches its reason. */
-export function Option({ group, name, detail, verdict, checked, select }: IOptionProps) {
+export function Option(props: IOptionProps): JSX.Element {
   const { trans } = useSite();
+  const { group, name, detail, current, checked, select } = props;
+  const verdict = current ? undefined : props.verdict;
   return (
     <label className="jp-Slots-option" title={verdict?.reason} data-verdict={verdict?.verdict}>
       <input type="radio" name={group} checked={checked} onChange={select} />
       <span className="jp-Slots-name">{name}</span>
+      {current && <span className="jp-Slots-detail">{trans.__('Current')}</span>}
       {verdict && <Badge {...describeVerdict(verdict, trans)} />}
-      {detail && <span className="jp-Slots-detail">{detail}</span>}
+      {detail && <span className="jp-Slots-detail jp-Slots-size">{detail}</span>}
       {checked && verdict?.reason && <span className="jp-Slots-reason">{verdict.reason}</span>}
     </label>
   );

@@ -6,11 +6,12 @@ import { checkOf, ME } from '../feed';
 import { applyChoice, withPreset } from '../notebook/actions';
 import { INotebookState } from '../notebook/state';
 import { CommandIDs } from '../site';
-import { formatSize } from '../sizes';
+import { formatSize, typedSlots } from '../sizes';
 import { useSite, useTopic } from '../view';
 import { Choice } from '../views';
-import { CustomSize, Option, Select, typedSlots, useSettled } from './fields';
+import { CustomSize, Option, Select, useSettled } from './fields';
 import { Quotas } from './quotas';
+import { Suggestion } from './suggestion';
 
 /** Equal for equal choices. */
 export function keyOf({ preset, slots, environment, group, scaling_group }: Choice): string {
@@ -49,14 +50,14 @@ export function Picker({ panel, link, session }: IPickerProps): JSX.Element {
   const unknown = name !== undefined && !preset;
   const chosen = draft.slots ? custom.data?.custom : preset;
   const invalid = [here, custom].find(({ error }) => error && error.error !== 'unavailable')?.error;
-  const changed = !link || keyOf(draft) !== keyOf(initial);
+  const resized =
+    session && chosen && formatSize(session.slots, trans) !== formatSize(chosen.slots, trans);
+  const changed = !link || resized || keyOf(draft) !== keyOf(initial);
   const usable = chosen && chosen.verdict !== 'never' && !invalid && !unknown;
   const customize = () => {
     const slots = typedSlots(preset?.slots ?? session?.slots ?? { cpu: '1', mem: `${2 ** 30}` });
     edit({ ...draft, preset: undefined, slots: { gpu: '0', ...slots } });
   };
-  // JSON has no undefined, and the notebook's metadata is JSON.
-  const choice: Choice = JSON.parse(JSON.stringify(draft));
 
   return (
     <div className="jp-Slots-picker">
@@ -68,6 +69,13 @@ export function Picker({ panel, link, session }: IPickerProps): JSX.Element {
           )}
         </Problem>
       )}
+      {panel && !draft.slots && (
+        <Suggestion
+          path={panel.context.path}
+          selected={name}
+          select={size => edit({ ...draft, ...size })}
+        />
+      )}
       <div className="jp-Slots-options" role="radiogroup" aria-label={trans.__('Size')}>
         {presets.map(option => (
           <Option
@@ -76,6 +84,7 @@ export function Picker({ panel, link, session }: IPickerProps): JSX.Element {
             name={option.name}
             detail={formatSize(option.slots, trans)}
             verdict={option}
+            current={!slots && option.name === session?.preset}
             checked={!draft.slots && option === preset}
             select={() => edit(withPreset(draft, option.name))}
           />
@@ -110,12 +119,13 @@ export function Picker({ panel, link, session }: IPickerProps): JSX.Element {
         select={scaling_group => edit({ ...draft, scaling_group })}
       />
       {invalid && <Problem>{invalid.message}</Problem>}
+      <Quotas group={draft.group} />
       <div className="jp-Slots-actions">
         {panel && (
           <Action
             primary
             disabled={!usable || !changed || (!!draft.slots && asked !== settled)}
-            run={() => applyChoice(site, panel, choice)}
+            run={() => applyChoice(site, panel, draft)}
           >
             {trans.__('Apply')}
           </Action>
@@ -123,12 +133,11 @@ export function Picker({ panel, link, session }: IPickerProps): JSX.Element {
         <Action
           primary={!panel}
           disabled={!usable}
-          run={() => site.app.commands.execute(CommandIDs.newNotebook, { choice })}
+          run={() => site.app.commands.execute(CommandIDs.newNotebook, { choice: draft })}
         >
           {trans.__('New notebook')}
         </Action>
       </div>
-      <Quotas group={draft.group} />
     </div>
   );
 }

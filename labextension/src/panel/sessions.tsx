@@ -25,7 +25,7 @@ export function StopButton({ session }: { session: ISession }): JSX.Element {
 }
 
 function Item({ session, here }: { session: ISession; here: boolean }): JSX.Element {
-  const { trans } = useSite();
+  const { api, trans } = useSite();
   const { name, id, kind, status, reason, slots, agent, started_at, created_at } = session;
   const where = kind === 'batch' ? trans.__('batch') : !here && trans.__('opened elsewhere');
   const details = [formatSpan(started_at ?? created_at, trans), agent, where];
@@ -40,6 +40,12 @@ function Item({ session, here }: { session: ISession; here: boolean }): JSX.Elem
           <Badge {...describeStatus(status, trans)} /> · {details.filter(Boolean).join(' · ')}
         </div>
         {status !== 'RUNNING' && <div className="jp-Slots-detail">{reason}</div>}
+        {session.ending && <div className="jp-Slots-detail">{session.ending.text}</div>}
+        {session.ending?.can_keep && (
+          <Action label={trans.__('Keep %1', name)} run={() => api.keep(id)}>
+            {trans.__('Keep it')}
+          </Action>
+        )}
       </div>
       <StopButton session={session} />
     </li>

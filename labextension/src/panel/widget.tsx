@@ -13,6 +13,7 @@ import { Usage } from '../notebook/usage';
 import { Site } from '../site';
 import { useSignal, useSite, View } from '../view';
 import { describeStatus } from '../words';
+import { UsageHistory } from './history';
 import { keyOf, Picker } from './picker';
 import { MySessions } from './sessions';
 
@@ -38,9 +39,12 @@ function Summary({ panel, monitor, kernelId, link, session }: ISummaryProps): JS
       {!link && <Note>{trans.__('Choose a size to run this notebook in slots of its own.')}</Note>}
       {link && !link.session_id && <Note>{trans.__('Its kernel starts when a cell runs.')}</Note>}
       {session?.status === 'RUNNING' && <Usage monitor={monitor} session={session} />}
-      {session?.notices?.map(({ id, text }) => (
-        <Note key={id}>{text}</Note>
-      ))}
+      {session?.notices
+        ?.filter(({ text }) => text !== session.ending?.text)
+        .slice(-3)
+        .map(({ id, text }) => (
+          <Note key={id}>{text}</Note>
+        ))}
     </div>
   );
 }
@@ -72,7 +76,16 @@ export class SlotsPanel extends SidePanel {
     this.header.addWidget(new View(site, <ConnectionNotice />));
     this._add(trans.__('Size'), new View(site, <Notebook tracker={tracker} monitor={monitor} />));
     this._add(trans.__('My sessions'), new View(site, <MySessions />));
-    (this.content as AccordionPanel).setRelativeSizes([0.74, 0.26]);
+    this._add(trans.__('Usage'), new View(site, <UsageHistory />));
+    (this.content as AccordionPanel).collapse(2);
+  }
+
+  protected onAfterShow(): void {
+    // Sizes that are set while hidden are lost.
+    if (!this._sized) {
+      this._sized = true;
+      requestAnimationFrame(() => (this.content as AccordionPanel).setRelativeSizes([0.8, 0.2, 0]));
+    }
   }
 
   /** Open a section, and put the keyboard in it. */
@@ -93,4 +106,6 @@ export class SlotsPanel extends SidePanel {
     section.addWidget(view);
     this.addWidget(section);
   }
+
+  private _sized = false;
 }

@@ -1,0 +1,161 @@
+"""Draws the pictures of the documentation: `make screenshots`.
+
+Running notebooks are real kernels on a real engine. The six-machine cluster is the real manager
+with scripted agents.
+"""
+
+import argparse
+import random
+import shutil
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+from playwright.sync_api import expect
+
+from tests.manager.harness import Bench
+from tests.site import Site
+from tests.tenancy.sites import share, variables_for
+from tests.testbed.chromium import open_browser
+from tests.testbed.engine import Engine, running_engine
+from tests.testbed.machine import short_folder
+
+from .lab import Lab, button, lab_server
+from .scenes import report_use
+
+USERS = ["phd-1", "phd-2", "postdoc-1", "postdoc-2", "student-07", "student-12"]
+SITE = {
+    "settings": {"default_environment": "pytorch"},
+    "policies": {
+        "default": {},
+        "class": {"slots": {"cpu": 8, "mem": "16G", "gpu": 2}, "max_sessions": 3},
+    },
+    "environments": {"pytorch": {"image": "pytorch"}, "jax": {"image": "jax"}},
+    "users": {
+        **{name: {} for name in USERS},
+        "student-03": {"policy": "class"},
+        "operator": {"role": "admin"},
+    },
+}
+GROWING = """import time
+
+blocks = []
+for step in range({steps}):
+    blocks.append(b"x" * 24 * 2**20)
+    sum(range(step % 5 * 4_000_000))
+    time.sleep(1)
+print(len(blocks), "blocks")"""
+
+
+class Camera:
+    """Takes each picture in the light theme, and in the dark one if it is wanted."""
+
+    def __init__(self, browser, folder, dark):
+        self._browser, self._folder, self._dark = browser, folder, dark
+
+    def visit(self, server, height=760):
+        page = self._browser.new_page(viewport={"width": 1280, "height": height})
+        page.set_default_timeout(60_000)
+        lab = Lab(page, server).go()
+        lab.command("application:toggle-left-area")
+        return lab
+
+    def take(self, lab, name):
+        self._save(lab, name)
+        if self._dark or name == "cluster":
+            lab.set_theme("Dark")
+            self._save(lab, f"{name}-dark")
+            lab.set_theme("Light")
+
+    def _save(self, lab, name):
+        lab.page.mouse.move(700, 0)
+        lab.page.screenshot(path=self._folder / f"{name}.png", animations="disabled")
+
+
+def fill_cluster(bench):
+    clients = share(bench.client, bench.url, **SITE)
+    agents = [bench.add_agent(f"gpu-0{n}", gpus=4, cpu=32, mem="256G") for n in range(1, 5)]
+    agents += [bench.add_agent(f"cpu-0{n}", cpu=64, mem="256G") for n in (1, 2)]
+    chance = random.Random(3)
+    for number, gpu in enumerate(
+        [4, 2, 2, 1, 1, 1, 1, 1, 0.5, 0.5, 0.5, 0.25, 0.25, 0.5] + [0] * 7
+    ):
+        cpu = max(int(gpu * 6), 2) if gpu else chance.choice([4, 8, 16])
+        bench.submit(
+            clients[USERS[number % len(USERS)]],
+            name=f"{chance.choice(['train', 'finetune', 'sweep', 'embed'])}-{number}.ipynb",
+            slots={"cpu": cpu, "mem": f"{cpu * chance.choice([3, 6])}G", "gpu": gpu},
+            time_limit=f"{12 + 20 * number}m",
+        )
+    for agent in agents:
+        report_use(agent)
+    bench.submit(clients["student-03"], name="homework-1.ipynb", preset="medium")
+
+
+def shared_site(camera, folder):
+    with Bench(folder) as bench, ExitStack() as stack:
+        fill_cluster(bench)
+
+        def visit(user, **options):
+            server = lab_server(folder / user, variables_for(bench.client, bench.url, user))
+            return camera.visit(stack.enter_context(server), **options)
+
+        lab = visit("student-03")
+        expect(lab.card("medium-gpu")).to_contain_text("Would wait")
+        camera.take(lab, "launcher")
+        lab.open("homework-2.ipynb", {"preset": "medium-gpu"})
+        lab.run("import torch\ntorch.cuda.get_device_name()")
+        lab.size_button.click()
+        expect(button(lab.banner, "Cancel")).to_be_visible()
+        expect(lab.option("large-gpu")).to_be_visible()
+        camera.take(lab, "waiting")
+
+        lab = visit("operator", height=1000)
+        lab.command("slots:show-cluster")
+        expect(lab.cluster).to_contain_text("Queue (1)")
+        camera.take(lab, "cluster")
+
+
+def personal_site(camera, folder, docker_host):
+    traits = {"AgentConfig": {"name": "workstation"}, "MemoryPlugin": {"capacity": "6G"}}
+    with (
+        Site(folder, docker_host, traits=traits) as site,
+        lab_server(site.home / "work", site.variables) as server,
+    ):
+        lab = camera.visit(server)
+        lab.open("analysis.ipynb", {"slots": {"cpu": 1, "mem": "1G"}})
+        lab.size_button.click()
+        lab.run(GROWING.format(steps=32))
+        expect(lab.outputs.last).to_have_text("32 blocks", timeout=180_000)
+        time.sleep(4)  # For the graphs' next sample.
+        camera.take(lab, "running")
+
+        lab.run('more = b"x" * 2**30')
+        lab.dialog.get_by_role("button").last.click()
+        lab.panel.get_by_text("Usage", exact=True).click()
+        expect(lab.banner).to_contain_text("Restart with small")
+        expect(lab.panel.get_by_role("rowheader")).to_be_visible()
+        lab.wait_for_kernel()
+        camera.take(lab, "out-of-memory")
+        server.shut_down_kernels()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, default=Path(__file__).parents[2] / "docs/images")
+    parser.add_argument("--dark", action="store_true", help="draw each in the dark theme too")
+    args = parser.parse_args()
+    with ExitStack() as stack:
+        folder = short_folder()
+        stack.callback(shutil.rmtree, folder)
+        if not (docker_host := running_engine()):
+            engine = Engine(folder / "engine")
+            stack.callback(engine.remove)
+            docker_host = engine.start().docker_host
+        camera = Camera(stack.enter_context(open_browser()), args.out, args.dark)
+        shared_site(camera, folder)
+        personal_site(camera, folder, docker_host)
+
+
+if __name__ == "__main__":
+    main()
