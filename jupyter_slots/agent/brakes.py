@@ -1,12 +1,14 @@
 """Holding a kernel back at its memory limit, for as long as it takes to raise the limit."""
 
 import os
+import signal
 from collections.abc import Callable
 from contextlib import suppress
 
 from .cgroups import Cgroup
 
-THROTTLE_AT = 0.9
+HOLD_AT = 0.9
+_CACHE_LAG = 0.02  # file pages that are charged, and are still being taken back
 
 
 class Brake:
@@ -15,15 +17,15 @@ class Brake:
     def __init__(self, used: Callable[[], int | None]) -> None:
         self._used = used
 
-    def used(self, at_least: float = 0) -> int:
-        """Bytes that Linux could not take back. Under `at_least`, a rough figure will do."""
-        return self._used() or 0
+    def look(self, limit: int, near: float) -> tuple[int, bool]:
+        """The bytes that Linux could not take back, and whether the kernel is being held.
+
+        Under `near`, a rough figure will do.
+        """
+        return self._used() or 0, False
 
     def set(self, limit: int | None) -> None:
-        """Hold the kernel at this limit. With None, let it run out of memory."""
-
-    def is_holding(self, used: int, limit: int) -> bool:
-        return False
+        """Let the kernel go on, as far as this limit. With None, until it runs out of memory."""
 
 
 class WatchdogBrake(Brake):
@@ -33,42 +35,52 @@ class WatchdogBrake(Brake):
         super().__init__(used)
         self._spared, self._pid = spared, pid
 
+    def look(self, limit: int, near: float) -> tuple[int, bool]:
+        used = self._used() or 0
+        return used, used > limit and self._pid in self._spared
+
     def set(self, limit: int | None) -> None:
         (self._spared.add if limit else self._spared.discard)(self._pid)
-
-    def is_holding(self, used: int, limit: int) -> bool:
-        return used > limit
 
 
 class CgroupBrake(Brake):
     """Version 1 pauses a process at the limit. Version 2 slows it to a crawl just before.
 
-    Without the right to write to the cgroup, it can only look.
+    An agent that may not write to the cgroup stops the processes itself, if it looks in time.
     """
 
     def __init__(self, cgroup: Cgroup) -> None:
         super().__init__(cgroup.memory_held)
         self._cgroup = cgroup
+        self._on = self._by_signal = False
 
-    def used(self, at_least: float = 0) -> int:
-        charged = self._cgroup.memory_charged() or 0  # much the cheaper file to read
-        return charged if charged < at_least else super().used()
+    def look(self, limit: int, near: float) -> tuple[int, bool]:
+        if (charged := self._cgroup.memory_charged() or 0) < near:
+            return charged, False  # that is much the cheaper file to read
+        used = self._used() or 0
+        return used, self._on and self._hold(used, limit)
+
+    def _hold(self, used: int, limit: int) -> bool:
+        if not self._by_signal and self._cgroup.version == 1:
+            return self._cgroup.is_out_of_memory()
+        held = used >= limit * (HOLD_AT - _CACHE_LAG)
+        if held and self._by_signal:
+            self._signal(signal.SIGSTOP)
+        return held
 
     def set(self, limit: int | None) -> None:
+        self._on = limit is not None
         if self._cgroup.version == 2:
-            name, value = "memory.high", str(int(limit * THROTTLE_AT)) if limit else "max"
+            name, value = "memory.high", str(int(limit * HOLD_AT)) if limit else "max"
         else:
             name, value = "memory.oom_control", "1" if limit else "0"
-        # Writing memory.high reclaims in the writer's time, unless it is opened not to block.
-        with suppress(OSError), open(f"{self._cgroup.folder()}/{name}", "w", opener=_quick) as file:
-            file.write(value)
+        self._by_signal = not self._cgroup.set_memory(name, value)
+        if self._by_signal:
+            self._signal(signal.SIGCONT)  # an earlier agent may have stopped them
 
-    def is_holding(self, used: int, limit: int) -> bool:
-        if self._cgroup.version == 2:
-            # What is held lags what is charged by the file pages that are being taken back.
-            return used >= limit * (THROTTLE_AT - 0.02)
-        return self._cgroup.is_out_of_memory()
-
-
-def _quick(path: str, flags: int) -> int:
-    return os.open(path, flags & ~os.O_CREAT | os.O_NONBLOCK)
+    def _signal(self, number: int) -> None:
+        # Parents stop first and go on last, so that no shell takes its child for a stopped job.
+        for pid in sorted(self._cgroup.pids(), reverse=number == signal.SIGCONT):
+            with suppress(OSError):
+                if pid:  # one outside our namespace is listed as 0
+                    os.kill(pid, number)

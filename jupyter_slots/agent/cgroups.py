@@ -1,4 +1,4 @@
-"""Reading a process's control group, in version 1 or 2. A figure that cannot be had is None."""
+"""A process's control group, in version 1 or 2. A figure that cannot be had is None."""
 
 import os
 import re
@@ -113,6 +113,19 @@ class Cgroup:
                 case [quota, period] if quota.isdigit():
                     limits.append(Decimal(quota) / Decimal(period))
         return min(limits, default=None)
+
+    def set_memory(self, name: str, value: str) -> bool:
+        """Write one of the memory controller's files. False if we may not."""
+        try:
+            # Otherwise a lower limit is reclaimed down to in the writer's own time.
+            descriptor = os.open(
+                f"{self.folder()}/{name}", os.O_WRONLY | os.O_TRUNC | os.O_NONBLOCK
+            )
+            with open(descriptor, "w") as file:
+                file.write(value)
+        except OSError:
+            return False
+        return True
 
     def _ancestry(self, controller: str) -> Iterator[Path]:
         if folder := self.folder(controller):

@@ -26,25 +26,22 @@ class _Watch:
     revision: int
     braked: bool = False
     used: int = 0
+    is_held: bool = False
     asked_at: float | None = None
     sent_at: float = 0
     ask_from: float = 0
 
     def set_brake(self, on: bool) -> None:
         if on != self.braked:
-            self.braked = on
+            self.braked, self.is_held = on, False
             self.brake.set(self.limit if on else None)
-
-    @property
-    def is_held(self) -> bool:
-        return self.braked and self.brake.is_holding(self.used, self.limit)
 
 
 class Growth:
     """A kernel is held only while an answer is awaited, and never for more than `PATIENCE`.
 
     One that is held when the agent ends stays so until the agent is back: it loses nothing.
-    Use it on the agent's loop. It reads and writes only cgroup files, which do not block.
+    Use it on the agent's loop: it touches only files of /sys and /proc, which do not block.
     """
 
     def __init__(self, ask: Callable[[Pressure], None]) -> None:
@@ -88,7 +85,8 @@ class Growth:
         """Ask for whoever needs more. True if anybody's use is rising."""
         rising = False
         for kernel_id, watch in list(self._watches.items()):
-            before, watch.used = watch.used, watch.brake.used(NEAR * watch.limit)
+            before = watch.used
+            watch.used, watch.is_held = watch.brake.look(watch.limit, NEAR * watch.limit)
             rising |= watch.used > before + MIB
             self._judge(kernel_id, watch, now)
         return rising

@@ -3,8 +3,10 @@
 import os
 from decimal import Decimal
 
+import psutil
 import pytest
 
+from jupyter_slots.agent.cgroups import Cgroup
 from jupyter_slots.core.messages import NoGrowth, Phase, Pressure, Run
 from jupyter_slots.core.sizes import MIB
 from jupyter_slots.core.slots import Slots
@@ -16,7 +18,8 @@ from tests.waiting import wait_for
 LIMITS = """
 import os
 from jupyter_slots.agent.cgroups import Cgroup
-print(len(os.sched_getaffinity(0)), Cgroup.of().memory_limit() >> 20, float(Cgroup.of().cpu_limit()))
+own = Cgroup.of()
+print(len(os.sched_getaffinity(0)), own.memory_limit() >> 20, float(own.cpu_limit()))
 """
 ONE_BLOCK = "block = b'x' * (700 << 20); print(len(block) >> 20)"
 
@@ -98,6 +101,23 @@ def test_one_large_allocation_is_held_until_the_limit_has_risen(site):
             assert pressure(site, plan).mem >= 0.8 * int(plan.slots["mem"])
             plan, _ = revised(site, plan, mem)
         assert client.result(request) == "700"
+
+
+@pytest.mark.parametrize("means", [pytest.param("docker", marks=pytest.mark.docker)])
+def test_an_agent_that_may_not_write_to_the_cgroup_holds_a_kernel_by_signal(site, monkeypatch):
+    monkeypatch.setattr(Cgroup, "set_memory", lambda *_: False)
+    monkeypatch.setattr("jupyter_slots.agent.growth.PATIENCE", 1000)
+    plan = site.launch(mem=400, may_grow=True)
+    with site.client(plan) as client:
+        # Slowly, since a loaded agent looks late.
+        request = client.send(
+            "import time; len([(time.sleep(.02), b'x' * 2**21) for _ in range(220)])"
+        )
+        pid = site.agent._services.machine.meter(plan.kernel_id).pid
+        family = psutil.Process(pid).children(recursive=True)
+        wait_for(lambda: {process.status() for process in family} == {psutil.STATUS_STOPPED})
+        revised(site, plan, 800)
+        assert client.result(request) == "220"
 
 
 @pytest.mark.parametrize("answers", [True, False], ids=["refused", "no answer"])

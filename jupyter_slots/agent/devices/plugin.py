@@ -152,7 +152,7 @@ class DevicePlugin(LoggingConfigurable):
     def prepare(self, plan: KernelPlan, grant: Grant, others: Sequence[Grant]) -> None:
         """Add options and variables to any kernel's grant, or raise a `SlotsError`.
 
-        It is called again for a restart, with `cores` and `memo` as it left them.
+        It is called again for a resize, with `cores` and `memo` as it left them.
         """
 
     def check_resize(self, old: Grant, new: Grant, usage: Usage) -> None:
