@@ -12,7 +12,7 @@ import yaml
 
 from .errors import InvalidError
 from .sizes import MIB
-from .tables import _decode
+from .tables import read_text
 
 Place = tuple[str | int, ...]
 
@@ -45,7 +45,7 @@ def read_document(path: Path) -> Document:
     suffix = path.suffix.lower()
     if suffix == ".csv":
         raise InvalidError(f"{path} is a table. Give the site file, and this with --users.")
-    text = re.sub(r"\r\n?", "\n", _decode(path.read_bytes(), str(path)))
+    text = re.sub(r"\r\n?", "\n", read_text(path, MAX_BYTES))
     try:
         document = (_yaml if suffix in (".yaml", ".yml", ".json") else _toml)(path, text)
     except RecursionError:

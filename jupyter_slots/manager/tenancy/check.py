@@ -17,8 +17,7 @@ from ...core.site_views import (
 )
 from ...core.slots import CPU, CUDA_DEVICE, CUDA_SHARES, MEM, UNLIMITED, ZERO, Slots
 from ...core.views import Preset
-from ...scheduler import Job, Quota
-from ...scheduler.model import Level
+from ...scheduler import Job, Level, Quota
 from ..callers import Caller
 from .catalogue import environment_named
 from .resolution import check_room_to_wait, choose_group, choose_scaling_groups, size_refusal
@@ -102,7 +101,7 @@ class _Judge:
             return "never", refusal
         if self._queue_is_full:
             return "wait", self._queue_is_full
-        wait = scheduler.check(job, self._manager.clock.now)
+        wait = scheduler.check(job, self._manager.clock.now, without=self._replacing)
         return ("wait", wait.text) if wait else ("now", "")
 
 
@@ -137,7 +136,7 @@ def _quota_use(
         used={slot: used[slot] for slot in limit},
         remaining={slot: max(most - used[slot], ZERO) for slot, most in limit.items()},
         max_sessions=quota.max_sessions,
-        sessions=manager.scheduler.session_count(name) if level == "user" else 0,
+        sessions=manager.scheduler.session_count(name, level),
     )
 
 
