@@ -22,7 +22,7 @@ import psutil
 
 from jupyter_slots.agent.enrolment import Enrolment
 from jupyter_slots.agent.link import Link
-from jupyter_slots.client import SessionRequest
+from jupyter_slots.client import Client, SessionRequest
 from jupyter_slots.core.joining import IssuedToken, Token
 from tests.remote.simulated import SimulatedAgent
 from tests.site import Site
@@ -30,7 +30,7 @@ from tests.testbed.machine import short_folder
 
 TARGET = 200
 SESSIONS_EACH = 10
-CLIENTS = 32
+CLIENTS = 50
 JOINING_AT_ONCE = 50
 
 
@@ -85,7 +85,8 @@ def main():
         stack.callback(shutil.rmtree, folder, ignore_errors=True)
         site = Site(folder, personal=False, args=options).start()
         stack.callback(site.stop)
-        manager = psutil.Process(site.manager.process.pid)
+        running = site.manager
+        manager = psutil.Process(running.process.pid)
         token = site.client.call("POST", "/join-tokens", IssuedToken, {"machines": count}).token
         figures = multiprocessing.Array("i", 2)
         simulation = multiprocessing.Process(
@@ -99,12 +100,14 @@ def main():
             until(lambda: figures[0] >= count, simulation)
         print(f"{count} agents joined in {joining['seconds']:.1f} s", flush=True)
 
-        def submit(_):
-            size = {"cpu": 1, "mem": "1G"}
-            site.client.create_session(SessionRequest(kind="batch", argv=["true"], slots=size))
+        def submit(first):
+            job = {"kind": "batch", "argv": ["true"], "slots": {"cpu": 1, "mem": "1G"}}
+            with Client(running.url, running.access_key, running.secret_key) as client:
+                for _ in range(first, sessions, CLIENTS):
+                    client.create_session(SessionRequest(**job))
 
         with measured(manager) as filling, ThreadPoolExecutor(CLIENTS) as clients:
-            list(clients.map(submit, range(sessions)))
+            list(clients.map(submit, range(CLIENTS)))
             until(lambda: figures[1] == sessions, simulation)
             until(lambda: not any(site.client.sessions(status="PREPARING", limit=1)), simulation)
         rate = sessions / filling["seconds"]

@@ -3,17 +3,18 @@
 import asyncio
 import logging
 import secrets
-from contextlib import suppress
+from collections.abc import Awaitable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 from tornado.iostream import StreamBufferFullError
 from tornado.websocket import WebSocketClosedError, WebSocketHandler
 
-from ..core.errors import InvalidError, SlotsError
+from ..core.errors import InvalidError, SlotsError, UnavailableError
 from ..core.fields import Message, Name, describe_problems
 from ..core.joining import MAX_CREDENTIALS, MAX_MESSAGE, MAX_UNSENT, Credentials, Verdict
-from ..core.messages import FROM_AGENT, FromAgent, Hello
+from ..core.messages import FROM_AGENT, Hello
 from ..manager import joining
 from ..manager.service import Service
 from ..store.joining import JoinTokenRow
@@ -33,7 +34,7 @@ class AgentSocket(WebSocketHandler):
         self._credentials: Credentials | None = None
         self._new_secret = ""
         self._greeted = self._closed = False
-        self._queued = 0
+        self._taken = 0
 
     @property
     def max_message_size(self) -> int:
@@ -46,19 +47,24 @@ class AgentSocket(WebSocketHandler):
         self.set_nodelay(True)
         self._deadline = asyncio.get_running_loop().call_later(_TIME_TO_GREET, self.close)
 
-    async def on_message(self, message: str | bytes) -> None:
-        """Tornado reads no further message until this returns."""
+    def on_message(self, message: str | bytes) -> Awaitable[None] | None:
+        """Tornado reads no further message until what this returns is done."""
         if self._closed:
-            return
-        try:
+            return None
+        with self._refusing():
             if self._credentials is None:
-                await self._check(Credentials.model_validate_json(message))
-            else:
-                await self._take(self._credentials, FROM_AGENT.validate_json(message))
-        except ValidationError as error:
-            self._refuse(InvalidError(f"The manager cannot read this: {describe_problems(error)}"))
-        except SlotsError as error:
-            self._refuse(error)
+                return self._check(Credentials.model_validate_json(message))
+            said = FROM_AGENT.validate_json(message)
+            if isinstance(said, Hello) == self._greeted:
+                raise InvalidError("An agent says `hello` first, and only once.")
+            if isinstance(said, Hello):
+                _NAMES.validate_python([said.scaling_group, said.version])
+                return self._greet(self._credentials, said)
+            self._service.from_agent(self._credentials.name, self, said)
+            self._taken += 1
+            if self._taken % _MOST_QUEUED == 0:
+                return self._catch_up()
+        return None
 
     def send(self, message: Message) -> None:
         try:
@@ -79,38 +85,43 @@ class AgentSocket(WebSocketHandler):
         self._closed = True
 
     async def _check(self, credentials: Credentials) -> None:
-        joins = await self._service.run(
-            lambda manager: isinstance(joining.check(manager, credentials), JoinTokenRow),
-            writes=False,
-        )
-        self._credentials = credentials
-        self._new_secret = secrets.token_hex(32) if joins else ""
-        protocol: Any = self.ws_connection
-        if protocol:
-            protocol.params.max_message_size = MAX_MESSAGE
-            protocol.stream.max_write_buffer_size = MAX_UNSENT
-            self.send(Verdict(secret=self._new_secret))
+        with self._refusing():
+            joins = await self._service.run(
+                lambda manager: isinstance(joining.check(manager, credentials), JoinTokenRow),
+                writes=False,
+            )
+            self._credentials = credentials
+            self._new_secret = secrets.token_hex(32) if joins else ""
+            protocol: Any = self.ws_connection
+            if protocol:
+                protocol.params.max_message_size = MAX_MESSAGE
+                protocol.stream.max_write_buffer_size = MAX_UNSENT
+                self.send(Verdict(secret=self._new_secret))
 
-    async def _take(self, credentials: Credentials, message: FromAgent) -> None:
-        if isinstance(message, Hello) == self._greeted:
-            raise InvalidError("An agent says `hello` first, and only once.")
-        if isinstance(message, Hello):
-            hello = message
-            _NAMES.validate_python([hello.scaling_group, hello.version])
-            self._greeted = True
-            self._deadline.cancel()
+    async def _greet(self, credentials: Credentials, hello: Hello) -> None:
+        self._greeted = True
+        self._deadline.cancel()
+        with self._refusing():
             await self._service.run(
                 lambda manager: joining.admit(manager, credentials, self._new_secret, self, hello)
             )
-            return
-        self._service.from_agent(credentials.name, self, message)
-        self._queued += 1
-        if self._queued == _MOST_QUEUED:
-            self._queued = 0
+
+    async def _catch_up(self) -> None:
+        with self._refusing():
             await self._service.run(lambda manager: None, writes=False)
 
+    @contextmanager
+    def _refusing(self) -> Iterator[None]:
+        try:
+            yield
+        except ValidationError as error:
+            self._refuse(InvalidError(f"The manager cannot read this: {describe_problems(error)}"))
+        except SlotsError as error:
+            self._refuse(error)
+
     def _refuse(self, error: SlotsError) -> None:
-        log.warning("An agent at %s was refused: %r", self.request.remote_ip, str(error))
+        if not isinstance(error, UnavailableError):  # which a standby tells every agent
+            log.warning("An agent at %s was refused: %r", self.request.remote_ip, str(error))
         self.send(Verdict(error=error.code, message=str(error)))
         self.close()
 
