@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 import zmq
 from jupyter_client.connect import KernelConnectionInfo
@@ -24,7 +25,7 @@ from .loop import Loop
 from .wire import Json, Message
 
 _BACKLOG = 100_000  # messages kept for a client that has stopped reading
-_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 
 
 def plain(text: str) -> str:
@@ -33,17 +34,29 @@ def plain(text: str) -> str:
 
 
 class Front:
-    """Unix sockets in an owner-only folder, since whoever reaches iopub can read it."""
+    """By default Unix sockets in an owner-only folder, since whoever reaches iopub can read it."""
 
-    def __init__(self, loop: Loop, curve_secret: bytes | None = None) -> None:
-        self.key = secrets.token_hex(32)
-        self.context = zmq.Context()
+    def __init__(self, loop: Loop, connection: Json | None = None, *, curve: bool = False) -> None:
+        """`connection` is the content of a connection file that somebody else wrote."""
         self._loop = loop
-        self._curve_secret = curve_secret
-        self._session = Session(key=self.key.encode(), username="slots")
-        self._folder = _make_socket_folder()
+        self._folder = None if connection else _make_socket_folder()
+        self._connection = connection or _private_connection(self._folder, curve=curve)
+        self._session = Session(
+            key=str(self._connection.get("key", "")).encode(),
+            signature_scheme=self._connection.get("signature_scheme") or "hmac-sha256",
+            username="slots",
+        )
+        self.context = zmq.Context()
         self._sockets = {channel: self._bind(channel) for channel in CHANNELS}
         self.link()
+
+    @property
+    def key(self) -> str:
+        return self._session.key.decode()
+
+    @property
+    def signer(self) -> Session:
+        return self._session
 
     def listen(self, on_request: Callable[[Message], None], on_join: Callable[[], None]) -> None:
         for channel in ("shell", "control", "stdin"):
@@ -53,23 +66,14 @@ class Front:
 
     @property
     def connection_info(self) -> KernelConnectionInfo:
-        info = {
-            "transport": "ipc",
-            "ip": str(self._folder / "kernel"),
-            "key": self.key.encode(),
-            "signature_scheme": "hmac-sha256",
-            **{f"{channel}_port": number for number, channel in enumerate(CHANNELS, 1)},
-        }
-        if secret := self._curve_secret:
-            info["curve_secretkey"] = secret.decode()
-            info["curve_publickey"] = zmq.curve_public(secret).decode()
-        return info  # type: ignore[return-value]
+        return cast(KernelConnectionInfo, {**self._connection, "key": self._session.key})
 
     def link(self) -> None:
         """Clients use links, because a `KernelManager` deletes these paths at each restart."""
-        for number, channel in enumerate(CHANNELS, 1):
-            with contextlib.suppress(FileExistsError):
-                (self._folder / f"kernel-{number}").symlink_to(channel)
+        if self._folder:
+            for number, channel in enumerate(CHANNELS, 1):
+                with contextlib.suppress(FileExistsError):
+                    (self._folder / f"kernel-{number}").symlink_to(channel)
 
     def close(self) -> None:
         for socket in self._sockets.values():
@@ -78,7 +82,8 @@ class Front:
         self.remove_files()
 
     def remove_files(self) -> None:
-        shutil.rmtree(self._folder, ignore_errors=True)
+        if self._folder:
+            shutil.rmtree(self._folder, ignore_errors=True)
 
     def send(self, channel: str, frames: wire.Frames) -> None:
         wire.send(self._sockets[channel], frames)
@@ -121,10 +126,17 @@ class Front:
         socket = self.context.socket(zmq.XPUB if channel == "iopub" else zmq.ROUTER)
         socket.setsockopt(zmq.XPUB_VERBOSE if channel == "iopub" else zmq.ROUTER_HANDOVER, 1)
         socket.sndhwm = _BACKLOG
-        if self._curve_secret:
-            socket.curve_secretkey, socket.curve_server = self._curve_secret, True
-        socket.bind(f"ipc://{self._folder / channel}")
+        if secret := self._connection.get("curve_secretkey"):
+            socket.curve_secretkey, socket.curve_server = secret.encode(), True
+        socket.bind(self._url(channel))
         return socket
+
+    def _url(self, channel: str) -> str:
+        if self._folder:
+            return f"ipc://{self._folder / channel}"
+        ip, port = self._connection.get("ip"), self._connection.get(f"{channel}_port")
+        ipc = self._connection.get("transport") == "ipc"
+        return f"ipc://{ip}-{port}" if ipc else f"tcp://{ip}:{port}"
 
     def _read(self, channel: str, on_request: Callable[[Message], None]) -> None:
         request = Message(channel, wire.receive(self._sockets[channel]))
@@ -140,6 +152,20 @@ class Front:
 
     def _echo(self) -> None:
         self.send("hb", wire.receive(self._sockets["hb"]))
+
+
+def _private_connection(folder: Path | None, *, curve: bool) -> Json:
+    connection: Json = {
+        "transport": "ipc",
+        "ip": f"{folder}/kernel",
+        "key": secrets.token_hex(32),
+        "signature_scheme": "hmac-sha256",
+        **{f"{channel}_port": number for number, channel in enumerate(CHANNELS, 1)},
+    }
+    if curve:
+        public, secret = zmq.curve_keypair()
+        connection |= {"curve_publickey": public.decode(), "curve_secretkey": secret.decode()}
+    return connection
 
 
 def _make_socket_folder() -> Path:

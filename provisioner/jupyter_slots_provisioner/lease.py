@@ -5,9 +5,10 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
-from dataclasses import dataclass
+from contextlib import suppress
 from functools import partial
 from itertools import chain, repeat
+from typing import Any
 
 from jupyter_slots.client import Client
 from jupyter_slots.client.choices import SpecChoice
@@ -18,34 +19,20 @@ from jupyter_slots.core.errors import (
     TooManyError,
     UnavailableError,
 )
-from jupyter_slots.core.requests import SessionRequest
+from jupyter_slots.core.processes import this_process
+from jupyter_slots.core.requests import SessionChange, SessionRequest
+from jupyter_slots.core.slots import GPU_SLOTS
 from jupyter_slots.core.statuses import Status
-from jupyter_slots.core.views import Session
+from jupyter_slots.core.views import Me, Session
 
 from .loop import in_thread
-from .order import Order, wants_gpu
+from .news import Adopted, Bereaved, Deferred, Failed, News, Unreachable
+from .order import Order, size_of
+from .reunion import MissedOutput, find_earlier, has_died
 
 _GIVE_UP = 30 * 60  # by then the manager ends an unattended session itself
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Deferred:
-    """The kernel would take a GPU, and no cell has asked for it yet."""
-
-
-@dataclass(frozen=True)
-class Unreachable:
-    text: str
-
-
-@dataclass(frozen=True)
-class Failed:
-    text: str
-
-
-News = Session | Deferred | Unreachable | Failed
 
 
 class Lease:
@@ -59,41 +46,65 @@ class Lease:
         report: Callable[["Lease", News], object],
         *,
         defer_gpu: bool,
-        after: Future[bool] | None = None,
+        reopening: bool,
+        after: Future[Any] | None = None,
     ) -> None:
         """`after` is the end of the session that this one replaces."""
         self.choice: SpecChoice | None = None
-        self._client, self._order, self._key = client, order, key
+        self.session_id: str | None = None
+        self.key = key
+        self._client, self._order = client, order
         self._report = partial(report, self)
-        self._defer_gpu, self._after = defer_gpu, after
+        self._defer_gpu, self._reopening, self._after = defer_gpu, reopening, after
         self._request: SessionRequest | None = None
         self._creating = threading.Lock()
         self._ended = threading.Event()
+        self._changes: dict[str, object] = {}
+        self._changing = threading.Lock()
         in_thread(self._run)
-
-    @property
-    def session_id(self) -> str | None:
-        return self._request.id if self._request else None
 
     def restart(self, generation: int) -> None:
         """Keeps asking: if the session ends instead, that is reported."""
 
         def ask() -> None:
-            for pause in _pauses():
-                try:
-                    if self._ended.is_set() or not self.session_id:
-                        return
-                    self._client.restart(self.session_id, generation)
-                    return
-                except (UnavailableError, ConflictError, TooManyError):
-                    self._ended.wait(pause)
-                except SlotsError as error:
-                    self._report(Failed(str(error)))
-                    return
+            try:
+                self._insist(lambda id: self._client.restart(id, generation))
+            except SlotsError as error:
+                self._report(Failed(str(error)))
 
         in_thread(ask)
 
-    def end(self, *, cancel: bool = True) -> Future[bool] | None:
+    def change(self, **fields: object) -> None:
+        """Each call sends all that has been said so far, so the last word stands."""
+
+        def send(session_id: str) -> None:
+            with self._changing:
+                self._client.change_session(session_id, SessionChange.model_validate(self._changes))
+
+        self._changes = {**self._changes, **fields}
+        in_thread(partial(self._insist, send))
+
+    def refit(self, choice: SpecChoice) -> bool:
+        """Blocks. Whether the session is what `choice` asks for, resized in place if need be."""
+        if self.choice is None or choice == self.choice:
+            return True
+        size = {"preset": choice.preset, "slots": choice.slots}
+        if not self.session_id or self.choice.model_copy(update=size) != choice:
+            return False
+        me = self._client.me()
+        if size_of(self._client, me, choice) != self._client.session(self.session_id).slots:
+            preset = choice.preset or me.default_preset
+            self._client.resize(self.session_id, preset=preset, slots=choice.model_dump()["slots"])
+        self.choice = choice
+        return True
+
+    def leave(self) -> Future[Any]:
+        """Let the kernel run on. If the manager does not hear of it, it sees that we are gone."""
+        self._ended.set()
+        change = SessionChange.model_validate({**self._changes, "detached": True})
+        return in_thread(partial(self._client.change_session, str(self.session_id), change))
+
+    def end(self, *, cancel: bool = True) -> Future[Any] | None:
         """The result comes once the manager has been told, or could not be at the first try."""
         self._ended.set()
         if not cancel:
@@ -116,6 +127,15 @@ class Lease:
                 log.debug("Session %s was not cancelled: %s", self.session_id, error)
         return True
 
+    def _insist(self, call: Callable[[str], object]) -> None:
+        pauses = _pauses()
+        while self.session_id and not self._ended.is_set():
+            try:
+                call(self.session_id)
+                return
+            except (UnavailableError, ConflictError, TooManyError):
+                self._ended.wait(next(pauses))
+
     def _keep_cancelling(self) -> None:
         deadline = time.monotonic() + _GIVE_UP
         while not self.cancel_now() and time.monotonic() < deadline:
@@ -125,7 +145,7 @@ class Lease:
         try:
             if self._after:
                 wait([self._after])
-            if session := self._create():
+            if session := self._open():
                 self._follow(session)
         except SlotsError as error:
             self._report(Failed(str(error)))
@@ -133,28 +153,50 @@ class Lease:
             log.exception("A kernel's session could not be followed.")
             self._report(Failed(f"jupyter-slots failed ({error!r}). The log has the details."))
 
-    def _create(self) -> Session | None:
+    def _open(self) -> Session | None:
         for pause in _pauses():
             try:
-                if not (request := self._request or self._prepare()):
-                    self._report(Deferred())
-                    return None
-                with self._creating:
-                    if self._ended.is_set():
-                        return None
-                    self._request = request
-                    return self._client.create_session(request)
+                me = self._client.me()
+                self.choice = self.choice or self._order.choice()
+                return self._adopt(me) or self._create(me, self.choice)
             except UnavailableError as error:
                 self._report(Unreachable(str(error)))
                 if self._ended.wait(pause):
                     break
         return None
 
-    def _prepare(self) -> SessionRequest | None:
-        self.choice = choice = self._order.choice()
-        if self._defer_gpu and wants_gpu(self._client, choice):
+    def _adopt(self, me: Me) -> Session | None:
+        notebook = self._order.notebook_path
+        if self._request or not (self._reopening and notebook):
             return None
-        return self._order.request(self._client, choice, self._key)
+        if not (earlier := find_earlier(self._client, me.user, notebook, self._order.kernelspec)):
+            return None
+        missed = MissedOutput(self._client, earlier.id)
+        if has_died(earlier):
+            self._report(Bereaved(earlier, missed.read()))
+            self._client.cancel(earlier.id)
+            return None
+        with self._creating, suppress(ConflictError):  # another server was quicker
+            if not self._ended.is_set():
+                attachment = self._client.attach(
+                    earlier.id, this_process(), replaces=earlier.client
+                )
+                self.session_id, self.key = earlier.id, attachment.key
+                self._report(Adopted(attachment.session, missed))
+                return attachment.session
+        return None
+
+    def _create(self, me: Me, choice: SpecChoice) -> Session | None:
+        if self._request is None:
+            if self._defer_gpu and not GPU_SLOTS.isdisjoint(size_of(self._client, me, choice)):
+                self._report(Deferred())
+                return None
+            self._request = self._order.request(me, choice, self.key)
+        with self._creating:
+            if self._ended.is_set():
+                return None
+            self.session_id = self._request.id
+            return self._client.create_session(self._request)
 
     def _follow(self, session: Session) -> None:
         # A new session is PENDING for a moment even on an empty machine: that is no wait to show.

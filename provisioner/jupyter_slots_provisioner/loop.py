@@ -105,6 +105,10 @@ class Loop:
                 self._rope.send(b"!")
         return future
 
+    def then(self, work: Callable[[], T], callback: Callable[[T], object]) -> None:
+        """Do blocking `work` in a thread of its own, and call back here with its result."""
+        in_thread(work).add_done_callback(lambda done: self.submit(lambda: callback(done.result())))
+
     def _run(self) -> None:
         while not self._stopped:
             try:

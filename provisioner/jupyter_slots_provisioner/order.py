@@ -1,6 +1,7 @@
 """From what Jupyter asks of a provisioner to the request that a manager takes."""
 
 import contextlib
+import os
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,8 +18,10 @@ from jupyter_slots.core.errors import InvalidError
 from jupyter_slots.core.fields import describe_problems
 from jupyter_slots.core.processes import this_process
 from jupyter_slots.core.requests import SessionRequest
-from jupyter_slots.core.slots import GPU_SLOTS, Slots
+from jupyter_slots.core.slots import Slots
+from jupyter_slots.core.views import Me
 
+_LONGEST_NOTEBOOK_PATH = 640
 _THIS_PYTHON = {"python", "python3", "python{}.{}".format(*sys.version_info)}
 
 
@@ -43,6 +46,17 @@ class Order:
         name = self.session_environ.get("JPY_SESSION_NAME", "")
         return self.server_root / name if self.server_root and name and "\0" not in name else None
 
+    @property
+    def notebook_path(self) -> str | None:
+        """By which a reopened notebook finds its kernel. A console has none."""
+        notebook = self.notebook
+        path = os.path.abspath(notebook) if notebook and notebook.suffix == ".ipynb" else ""
+        return path if 0 < len(path) <= _LONGEST_NOTEBOOK_PATH and path.isprintable() else None
+
+    @property
+    def kernelspec(self) -> str:
+        return Path(self.spec.resource_dir).name
+
     def choice(self, unreadable: SpecChoice | None = None) -> SpecChoice:
         """`unreadable` is the answer if the notebook cannot be read, as in the middle of a save."""
         spec = SpecChoice.read(self.config, f"The config in {self.spec.resource_dir}/kernel.json")
@@ -59,8 +73,8 @@ class Order:
             own = Choice() if metadata is None else Choice.read(metadata, source)
         return combine(spec, variable, own)
 
-    def request(self, client: Client, choice: SpecChoice, key: str) -> SessionRequest:
-        own_environment = not (choice.image or choice.environment) and client.me().personal
+    def request(self, me: Me, choice: SpecChoice, key: str) -> SessionRequest:
+        own_environment = not (choice.image or choice.environment) and me.personal
         argv = list(self.argv)
         if own_environment and argv:
             argv = [argument.replace("{prefix}", sys.prefix) for argument in argv]
@@ -70,7 +84,9 @@ class Order:
         try:
             return SessionRequest(
                 **choice.model_dump(),
-                name=self._name(),
+                name=self.name,
+                notebook=self.notebook_path,
+                kernelspec=self.kernelspec,
                 argv=argv,
                 resource_dir=self.spec.resource_dir if needs_resources else None,
                 cwd=str(self.cwd),
@@ -91,7 +107,8 @@ class Order:
         name = self.session_environ.get("JPY_SESSION_NAME")
         return {"JPY_SESSION_NAME": name} if name else {}
 
-    def _name(self) -> str:
+    @property
+    def name(self) -> str:
         name = self.spec.display_name
         if (notebook := self.notebook) and self.server_root:
             with contextlib.suppress(ValueError):
@@ -100,8 +117,7 @@ class Order:
         return "".join(char if char.isprintable() else " " for char in name)[-255:]
 
 
-def wants_gpu(client: Client, choice: Choice) -> bool:
-    name = choice.preset or client.me().default_preset
+def size_of(client: Client, me: Me, choice: Choice) -> Slots:
+    name = choice.preset or me.default_preset
     preset = next((preset.slots for preset in client.presets() if preset.name == name), Slots())
-    slots = {**preset, **choice.slots}
-    return any(slots.get(slot) for slot in GPU_SLOTS)
+    return Slots({**preset, **choice.slots})

@@ -12,17 +12,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-import zmq
 from jupyter_client.connect import KernelConnectionInfo
 from jupyter_client.manager import AsyncKernelManager
 from jupyter_client.provisioning.provisioner_base import KernelProvisionerBase
 from traitlets import List, Unicode
 
 from jupyter_slots.client import Client
-from jupyter_slots.client.choices import Choice, SpecChoice
+from jupyter_slots.client.choices import Choice
 from jupyter_slots.core.errors import SlotsError
 
 from .front import Front
+from .host import Host, find_server
+from .lease import Lease
 from .lifecycle import Lifecycle, State
 from .loop import Loop, in_thread
 from .order import Order
@@ -88,8 +89,7 @@ class SlotsProvisioner(KernelProvisionerBase):
         session_environ = kwargs["env"] = kwargs.get("env") or os.environ
         argv = [*self.kernel_spec.argv, *(kwargs.pop("extra_arguments", None) or [])]
         kwargs = await super().pre_launch(cmd=argv, **kwargs)
-        manager: Any = getattr(self.parent, "parent", None)
-        in_server = hasattr(manager, "cwd_for_path")
+        self._host = self._find_host()
         self._order = Order(
             spec=self.kernel_spec,
             config=self._spec_config,
@@ -97,7 +97,7 @@ class SlotsProvisioner(KernelProvisionerBase):
             cwd=_absolute(kwargs.get("cwd") or "."),
             environ=kwargs["env"],
             session_environ=session_environ,
-            server_root=Path(manager.root_dir) if in_server else None,
+            server_root=self._host.root if self._host else None,
             data_folders=list(self.data_folders),
             allowed_variables=list(self.allowed_variables),
             picked=self._picked,
@@ -109,9 +109,9 @@ class SlotsProvisioner(KernelProvisionerBase):
         self._launched = True
         try:
             lease = life.lease
-            resized = bool(lease) and await asyncio.to_thread(self._resized, life.state.choice)
+            resized = lease is not None and await asyncio.to_thread(self._resized, lease)
             await self._on_loop(partial(life.launch, self._order, resized=resized))
-            if self._order.server_root is None:
+            if self._host is None:
                 await self._until_started(life.started)
         except BaseException:
             await self.cleanup()
@@ -166,22 +166,27 @@ class SlotsProvisioner(KernelProvisionerBase):
         resolved = (self._order.cwd / Path(path).expanduser()).resolve()
         return resolved.as_posix() if resolved.exists() else None
 
+    def _find_host(self) -> Host | None:
+        return find_server(self.parent, str(self.kernel_id))
+
+    def _make_front(self, loop: Loop) -> Front:
+        return Front(loop, curve=getattr(self.parent, "transport_encryption", None) == "required")
+
     def _open(self) -> Lifecycle:
-        required = getattr(self.parent, "transport_encryption", None) == "required"
         self._client = Client()
         self._loop = Loop(f"slots-kernel-{self.kernel_id}")
-        self._front = Front(self._loop, zmq.curve_keypair()[1] if required else None)
-        self._life = Lifecycle(self._loop, self._front, self._client, self._order)
+        self._front = self._make_front(self._loop)
+        self._life = Lifecycle(self._loop, self._front, self._client, self._order, self._host)
         self.connection_info = self._front.connection_info
         self._loop.start()
         atexit.register(self._leave_queue)
         return self._life
 
-    def _resized(self, before: SpecChoice) -> bool:
+    def _resized(self, lease: Lease) -> bool:
         try:
-            return self._order.choice(unreadable=before) != before
+            return not lease.refit(self._order.choice(unreadable=lease.choice))
         except SlotsError:
-            return True  # asking again brings the error to the cell
+            return True  # a new session may fit, and else its refusal reaches the cell
 
     async def _until_started(self, started: Future[None]) -> None:
         on_main_thread = threading.current_thread() is threading.main_thread()
@@ -202,7 +207,7 @@ class SlotsProvisioner(KernelProvisionerBase):
 
     def _leave_queue(self) -> None:
         """At exit. A kernel that runs is left to the manager, which lets its cell finish."""
-        if (life := self._life) and (lease := life.lease) and not life.standin.ready:
+        if (life := self._life) and (lease := life.lease) and not life.running:
             lease.cancel_now()
         self._front.remove_files()
 

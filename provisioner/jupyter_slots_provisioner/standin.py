@@ -1,5 +1,7 @@
 """The stand-in: what clients take for the kernel, whether or not there is one yet."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Protocol
 
 from jupyter_slots.core.channels import Endpoint
@@ -7,11 +9,15 @@ from jupyter_slots.core.channels import Endpoint
 from .answers import KernelInfo
 from .front import Front
 from .loop import Loop
-from .upstream import Upstream, connect
+from .upstream import Resigning, Upstream, connect
 from .waiting import WaitingRoom
 from .wire import Frames, Message
+from .witness import Witness
 
 _PROBE_AGAIN = 0.02
+_ANSWERED = {"reply", "idle"}
+
+Gate = Callable[[Callable[[], None]], None]
 
 _said_in_this_server: set[str] = set()
 
@@ -22,6 +28,9 @@ class Owner(Protocol):
 
     def on_ready(self) -> None:
         """The kernel has answered, and messages are relayed from now on."""
+
+    def before_stop_request(self) -> None:
+        """A request to interrupt or shut down has come. Detaching now keeps it from the kernel."""
 
     def on_shutdown_request(self) -> None: ...
 
@@ -39,6 +48,8 @@ class StandIn:
     def __init__(self, loop: Loop, front: Front, info: KernelInfo, owner: Owner) -> None:
         self.ready = False
         self.room = WaitingRoom(front, info)
+        self.witness: Witness | None = None
+        self._gate: Gate | None = None
         self._loop, self._front, self._info, self._owner = loop, front, info, owner
         self._upstream: Upstream | None = None
         self._running: dict[str, Message] = {}
@@ -56,9 +67,15 @@ class StandIn:
         """What the next cell will be told of this kernel."""
         return [text for text, once_per_server in self._notes.items() if not once_per_server]
 
-    def attach(self, endpoint: Endpoint) -> None:
+    def attach(self, endpoint: Endpoint, key: str | None = None, gate: Gate | None = None) -> None:
+        """Once the kernel answers, `gate` is handed the call that lets cells through."""
         self.detach()
-        self._upstream = connect(self._loop, endpoint, self._front.key, self, self._front.context)
+        front, self._gate = self._front, gate
+        to_kernel = partial(connect, self._loop, endpoint, key or front.key, front.context)
+        if key in (None, front.key):
+            self._upstream = to_kernel(self)
+        else:
+            self._upstream = Resigning(to_kernel, self, front.signer, str(key))
         self._probe()
 
     def detach(self) -> None:
@@ -73,8 +90,8 @@ class StandIn:
         running, self._running = list(self._running.values()), {}
         return self._fail(running, name, text)
 
-    def fail_held(self, name: str, text: str) -> None:
-        self._fail(self.room.take_code(), name, text)
+    def fail_held(self, name: str, text: str) -> bool:
+        return self._fail(self.room.take_code(), name, text)
 
     def interrupt_by_message(self) -> None:
         if self._upstream:
@@ -97,8 +114,12 @@ class StandIn:
         self._front.send(channel, frames)
         if channel == "shell" and self._running:
             self._running.pop(Message(channel, frames).parent_id, None)
+        elif channel == "iopub" and self.witness:
+            self.witness.hear(frames)
 
     def _from_client(self, request: Message) -> None:
+        if request.type in ("shutdown_request", "interrupt_request"):
+            self._owner.before_stop_request()
         if self.ready:
             self._forward(request)
         elif request.type == "shutdown_request":
@@ -116,6 +137,8 @@ class StandIn:
 
     def _forward(self, request: Message) -> None:
         assert self._upstream
+        if self.witness and (missed := self.witness.testify(request)):
+            self._notes = {missed: False, **self._notes}
         if self._notes and request.is_cell:
             self._front.set_status("busy", request)
             self._say_notes(request)
@@ -132,7 +155,7 @@ class StandIn:
                 _said_in_this_server.add(text)
 
     def _probe(self) -> None:
-        if self._upstream and not self.ready:
+        if self._upstream and self._heard != _ANSWERED:
             frames = self._front.compose("kernel_info_request", {})
             self._probes.add(Message("shell", frames).id)
             self._upstream.send("shell", frames)
@@ -150,7 +173,13 @@ class StandIn:
             self._loop.call_later(_PROBE_AGAIN, self._probe)
         elif message.content.get("execution_state") == "idle":
             self._heard.add("idle")
-        if self._upstream and self._heard == {"reply", "idle"}:
+        if self._upstream and self._heard == _ANSWERED:
+            self._probes.clear()
+            release = partial(self._release, self._upstream)
+            self._gate(release) if self._gate else release()
+
+    def _release(self, upstream: Upstream) -> None:
+        if upstream is self._upstream:
             self.ready = True
             self._owner.on_ready()
             for request in self.room.release():

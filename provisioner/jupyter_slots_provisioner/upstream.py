@@ -1,10 +1,12 @@
 """The stand-in's connection to one process of a kernel."""
 
 import uuid
+from collections.abc import Callable
 from functools import partial
 from typing import Protocol
 
 import zmq
+from jupyter_client.session import Session
 
 from jupyter_slots.core.channels import (
     CurveEndpoint,
@@ -52,6 +54,12 @@ class DirectUpstream:
         context: zmq.SyncContext,
     ) -> None:
         self._loop, self._receiver = loop, receiver
+        # For as long as this stays subscribed, the agent need not keep the kernel's output.
+        self._presence = context.socket(zmq.SUB)
+        self._presence.linger, self._presence.reconnect_ivl_max = 0, 500
+        self._presence.subscribe(b"")
+        if endpoint.presence:
+            self._presence.connect(endpoint.presence)
         self._sockets = {channel: context.socket(kind) for channel, kind in _KINDS.items()}
         # A kernel sends `input_request` to the identity that sent the cell.
         identity = uuid.uuid4().hex.encode()
@@ -77,13 +85,36 @@ class DirectUpstream:
                 self._read(channel)
             self._loop.unwatch(socket)
             socket.close()
+        self._presence.close()
 
     def _read(self, channel: str) -> None:
         self._receiver.from_kernel(channel, wire.receive(self._sockets[channel]))
 
 
+class Resigning:
+    """Leads to a kernel whose key is not our clients', as when an earlier server started it."""
+
+    def __init__(
+        self,
+        connect: Callable[[Receiver], Upstream],
+        receiver: Receiver,
+        ours: Session,
+        theirs: str,
+    ) -> None:
+        self._ours, self._theirs = ours, Session(key=theirs.encode())
+        self._receiver, self.tell = receiver, receiver.tell
+        self._upstream = connect(self)
+        self.close = self._upstream.close
+
+    def send(self, channel: str, frames: wire.Frames) -> None:
+        self._upstream.send(channel, wire.Message(channel, frames).signed_with(self._theirs))
+
+    def from_kernel(self, channel: str, frames: wire.Frames) -> None:
+        self._receiver.from_kernel(channel, wire.Message(channel, frames).signed_with(self._ours))
+
+
 def connect(
-    loop: Loop, endpoint: Endpoint, key: str, receiver: Receiver, context: zmq.SyncContext
+    loop: Loop, endpoint: Endpoint, key: str, context: zmq.SyncContext, receiver: Receiver
 ) -> Upstream:
     if isinstance(endpoint, TunnelEndpoint):
         from .tunnel import TunnelUpstream  # it imports `Receiver` from here

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import zmq
+from jupyter_client.session import Session
 
 DELIMITER = b"<IDS|MSG>"
 
@@ -62,6 +63,10 @@ class Message:
         return self._part(2)
 
     @cached_property
+    def parent(self) -> Json:
+        return self._part(3)
+
+    @cached_property
     def content(self) -> Json:
         return self._part(5)
 
@@ -75,12 +80,17 @@ class Message:
 
     @property
     def parent_id(self) -> str:
-        return str(self._part(3).get("msg_id"))
+        return str(self.parent.get("msg_id"))
 
     @property
     def is_cell(self) -> bool:
         """Extensions run code too, but silently."""
         return self.type == "execute_request" and not self.content.get("silent")
+
+    def signed_with(self, signer: Session) -> Frames:
+        frames, at = list(self.frames), self._start + 1
+        frames[at : at + 1] = [signer.sign(frames[at + 1 : at + 5])]
+        return frames
 
     def _part(self, offset: int) -> Json:
         try:

@@ -76,6 +76,9 @@ class ScriptedManager:
             Preset(name="gpu", slots={"cuda.shares": "0.5"}),
         ]
 
+    def sessions(self, **filters):
+        return []
+
     def create_session(self, request):
         self._be_up()
         about = {"name": "", "kind": "interactive", "user": "u", "slots": {}, "version": 1}
@@ -117,9 +120,9 @@ class ServersKernelManager(LoggingConfigurable):
 class Console(Frontend):
     """A client of the kernel's ZeroMQ sockets."""
 
-    def __init__(self, **options):
+    def __init__(self, km=None, **options):
         super().__init__()
-        self.km = KernelManager(kernel_name="slots-python3", parent=ServersKernelManager())
+        self.km = km or KernelManager(kernel_name="slots-python3", parent=ServersKernelManager())
         self.km.start_kernel(**options)
         self.provisioner = self.km.provisioner
         self.signer = Signer(key=self.km.session.key)

@@ -3,7 +3,7 @@
 import docker
 import pytest
 
-from tests.provisioner.conftest import SMALL
+from tests.provisioner.conftest import SMALL, WHOLE_MACHINE
 from tests.waiting import wait_for
 
 SLEEP = "import time; print('on', flush=True); time.sleep(600)"
@@ -121,7 +121,19 @@ def test_a_restart_after_the_size_changed_gets_the_new_size(server, site):
     notebook = server.open(SMALL)
     limit = "import os; print(int(os.environ['MEM_LIMIT']) // 2**20)"
     assert notebook.run(limit).stdout == "300"
+    [before] = site.sessions()
     server.save(notebook.name, {"slots": {"mem": "3G"}})
     notebook.restart()
     assert notebook.run(limit).stdout == "3072"
-    assert len(site.sessions()) == 1
+    assert [session.id for session in site.sessions()] == [before.id]
+
+
+def test_a_restart_with_a_size_that_does_not_fit_in_place_queues_for_it(server, site):
+    notebook, other = server.open(SMALL), server.open(SMALL)
+    assert notebook.run("1").status == other.run("1").status == "ok"
+    server.save(notebook.name, WHOLE_MACHINE)
+    notebook.restart()
+    cell = notebook.start("import os; print(int(os.environ['MEM_LIMIT']) // 2**20)")
+    notebook.until(lambda: "1st in line" in cell.display)
+    other.shut_down()
+    assert notebook.finish(cell).stdout == "3072"
