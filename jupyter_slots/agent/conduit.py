@@ -45,7 +45,7 @@ class Conduit:
 
         iopub = sockets.connect("iopub", backlog=_BACKLOG)
         iopub.subscribe(b"")
-        self._senders = {
+        self._senders: dict[int, zmq.Socket[bytes]] = {
             kind: sockets.connect(channel, backlog=_BACKLOG, identity=self.id.encode())
             for channel, kind in tunnel.KIND_OF.items()
             if kind != Kind.IOPUB
@@ -57,7 +57,8 @@ class Conduit:
             for old in former
             for channel in ("shell", "stdin")
         ]
-        self._sources = [(Kind.IOPUB, iopub), *listeners, *self._senders.items()]
+        senders = ((Kind(kind), sender) for kind, sender in self._senders.items())
+        self._sources = [(Kind.IOPUB, iopub), *listeners, *senders]
         for kind, source in self._sources:
             self._loop.add_reader(source.fileno(), self._relay, kind, source)
 
@@ -151,7 +152,7 @@ class Conduit:
         elif kind == Kind.BYE:
             self.close()
         elif kind in self._senders and number > self._received and parts:
-            sender = self._senders[Kind(kind)]
+            sender = self._senders[kind]
             try:
                 for part in parts[:-1]:
                     sender.send(part, _MORE)
@@ -167,7 +168,7 @@ class Conduit:
             self._relay(kind, source)
 
     def _relay(self, kind: Kind, source: zmq.Socket[bytes]) -> None:
-        packets = []
+        packets: list[bytes] = []
         while not self.closed and has_input(source) and self._has_room():
             if len(packets) == _BATCH:
                 self._loop.call_soon(self._relay, kind, source)

@@ -178,7 +178,7 @@ class _Presence:
     def __init__(self, url: str, on_presence: Callable[[bool], object]) -> None:
         self._on_presence = on_presence
         self._socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.XPUB)
-        self._socket.linger = 0
+        self._socket.set(zmq.LINGER, 0)
         self._socket.bind(url)
         asyncio.get_running_loop().add_reader(self._socket.fileno(), self._read)
         self._read()

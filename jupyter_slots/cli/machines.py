@@ -1,20 +1,22 @@
 """The admin's subcommands of `jupyter slots agent`."""
 
 import argparse
+import re
 import shlex
 import sys
 from collections.abc import Callable
 from datetime import UTC, datetime
 
 from ..client import Client
-from ..client.api import segment
+from ..client.site import segment
 from ..core.errors import InvalidError
-from ..core.joining import IssuedToken, TokenRequest
+from ..core.joining import IssuedToken, Token, TokenRequest
 from ..core.requests import AgentChange
 from ..core.sizes import format_duration
 from ..core.views import Agent
 from .terminal import print_json, print_table, printable
 
+_LOOPBACK = re.compile(r"//(localhost\b|127\.|\[::1\])")
 _MODES = {
     "pause": ("paused", "take no new work"),
     "drain": ("draining", "take no new work, and end its kernels once they are idle"),
@@ -58,8 +60,10 @@ def _token(args: argparse.Namespace) -> None:
     )
     with Client(start=False) as client:
         issued = client.call("POST", "/join-tokens", IssuedToken, request)
-        # An admin's own URL is right even where a proxy stands before the manager.
-        url = (client.connection.url or issued.manager).partition("#")[0]
+        own = client.connection.url
+    # An admin's own URL is right even where there are standbys, or a proxy before the manager.
+    url = own if own and not _LOOPBACK.search(own) else issued.manager
+    url = url.replace(f"#sha256={Token.parse(issued.token).fingerprint}", "")
     if args.json:
         print_json(issued.model_copy(update={"manager": url}))
         return
@@ -67,6 +71,8 @@ def _token(args: argparse.Namespace) -> None:
     where = "the new machine" if issued.machines == 1 else f"up to {issued.machines} machines"
     print(f"Run this as root on {where}, within {left}:", file=sys.stderr)
     print(shlex.join(["jupyter", "slots", "agent", "--manager", url, "--token", issued.token]))
+    if _LOOPBACK.search(url):
+        print("No other machine can reach this URL. Use `serve --ip 0.0.0.0`.", file=sys.stderr)
 
 
 def _list(args: argparse.Namespace) -> None:
