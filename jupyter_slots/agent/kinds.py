@@ -1,0 +1,25 @@
+"""Which agent a configuration asks for: one machine's, or a cluster's."""
+
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from ..core.errors import InvalidError
+from .agent import Agent
+from .config import AgentConfig
+
+if TYPE_CHECKING:
+    from .kubernetes.agent import ClusterAgent
+
+
+def make_agent(config: AgentConfig, *, personal: bool) -> "Agent | ClusterAgent":
+    if config.runtime != "kubernetes":
+        return Agent(config, personal=personal)
+    if personal:
+        raise InvalidError("Kubernetes needs a shared site. Start one with `jupyter slots serve`.")
+    if find_spec("kubernetes") is None:
+        raise InvalidError(
+            'The Kubernetes runtime needs `pip install "jupyter-slots[kubernetes]"`.'
+        )
+    from .kubernetes.agent import ClusterAgent
+
+    return ClusterAgent(config)

@@ -1,0 +1,95 @@
+"""The cluster's API, in plain JSON: the client's models would drop fields that it does not know."""
+
+import json
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Any, Self
+
+import aiohttp
+from kubernetes.aio import client, config
+
+from ...core.errors import InvalidError, UnavailableError
+
+Json = dict[str, Any]
+
+_ANSWER_TIME = 30
+_WATCH_TIME = 50  # a connection that has died in silence is noticed soon after this
+
+
+class Rejected(Exception):
+    """The API server's answer was no. Asking again as it is will not help."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Api:
+    """Its methods raise `Rejected`, or `UnavailableError` for what may pass."""
+
+    def __init__(self, settings: client.Configuration) -> None:
+        self._client = client.ApiClient(settings)
+
+    @classmethod
+    async def connect(cls, kubeconfig: str) -> Self:
+        settings, loader = client.Configuration(), _untyped(config)
+        try:
+            if "KUBERNETES_SERVICE_HOST" in os.environ and not kubeconfig:
+                loader.load_incluster_config(settings)
+            else:
+                await loader.load_kube_config(kubeconfig or None, client_configuration=settings)
+            return cls(settings)
+        except Exception as error:  # a kubeconfig can be wrong in any way, and run any program
+            raise InvalidError(
+                f"No cluster is configured ({error}). Set KubernetesConfig.kubeconfig."
+            ) from None
+
+    async def call(self, method: str, path: str, body: Json | None = None, **query: Any) -> Json:
+        async with self._request(method, path, body, query, _ANSWER_TIME) as response:
+            answer: Json = json.loads(await response.read())
+            return answer
+
+    async def read(self, path: str, **query: Any) -> bytes:
+        async with self._request("GET", path, None, query, _ANSWER_TIME) as response:
+            return await response.read()
+
+    async def watch(self, path: str, **query: Any) -> AsyncIterator[Json]:
+        query |= {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": _WATCH_TIME}
+        async with self._request("GET", path, None, query, _WATCH_TIME + 10) as response:
+            async for line in response.content:
+                yield json.loads(line)
+
+    async def close(self) -> None:
+        await _untyped(self._client).close()
+
+    @asynccontextmanager
+    async def _request(
+        self, method: str, path: str, body: Json | None, query: Json, timeout: float
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        kind = "application/strategic-merge-patch+json" if method == "PATCH" else "application/json"
+        headers, pairs = {"Content-Type": kind}, list(query.items())
+        try:
+            request = await self._client.param_serialize(
+                method, path, None, pairs, headers, body, auth_settings=["BearerToken"]
+            )
+            answer = await self._client.call_api(*request, _request_timeout=timeout)
+            async with answer.response as response:
+                if response.status >= 400:
+                    raise _failure(response.status, await response.text(errors="replace"))
+                yield response
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            reason = str(error) or type(error).__name__
+            raise UnavailableError(f"Kubernetes cannot be reached ({reason}).") from None
+
+
+def _failure(status: int, text: str) -> Exception:
+    with suppress(ValueError, LookupError, TypeError):
+        text = json.loads(text)["message"]
+    if status >= 500 or status in (401, 429):
+        return UnavailableError(f"Kubernetes answered {status}: {text:.500}")
+    return Rejected(status, f"{text:.1000}")
+
+
+def _untyped(thing: object) -> Any:
+    return thing

@@ -1,0 +1,123 @@
+"""What the cluster can offer: its nodes, less what other pods hold."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from ...core.machine import Finding, Offer
+from ...core.slots import Slots
+from . import layout
+from .api import Api, Json
+from .config import KubernetesConfig
+from .manifest import AGENT_LABEL, sidecar_requests
+from .mirror import Mirror
+from .resources import quantities, slots_of, whole_gpus
+
+_HOLDING = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"
+_PASSING = "node.kubernetes.io/"  # the taints of a node that is cordoned, full or out of touch
+
+
+class _Node(NamedTuple):
+    allocatable: Slots
+    suits: bool
+    """Kernels may run there, at least once it is well again."""
+    open: bool
+
+
+class _Holding(NamedTuple):
+    node: str
+    requests: Slots
+    permanent: bool
+    """It is there for as long as the node is."""
+
+
+class Capacity:
+    def __init__(self, api: Api, config: KubernetesConfig, agent_id: str) -> None:
+        self._config, self._agent_id = config, agent_id
+        self._spec = config.pod.get("spec", {})
+        self._offer: Offer | None = None
+        labels = ",".join(f"{k}={v}" for k, v in self._spec.get("nodeSelector", {}).items())
+        self._nodes = Mirror(api, "/api/v1/nodes", self._node, self._stale, labelSelector=labels)
+        self._pods = Mirror(api, "/api/v1/pods", self._holding, self._stale, fieldSelector=_HOLDING)
+        self.mirrors: list[Mirror[Any]] = [] if config.ceiling else [self._nodes, self._pods]
+
+    def offer(self) -> Offer:
+        self._offer = self._offer or self._fixed() or self._watched()
+        return self._offer
+
+    def _stale(self, name: str) -> None:
+        self._offer = None
+
+    def _fixed(self) -> Offer | None:
+        if not (fixed := self._config.fixed_capacity()):
+            return None
+        ceiling, *sizes = (whole_gpus(slots, self._config) for slots in (fixed[0], *fixed[1]))
+        finding = Finding(subject="Kubernetes", level="ok", text=f"Up to {ceiling}.")
+        return Offer(capacity=ceiling, nodes=sizes, findings=[finding])
+
+    def _watched(self) -> Offer:
+        held = defaultdict(list)
+        for holding in self._pods.items.values():
+            held[holding.node].append(holding)
+        sizes, free, sidecar = [], [], sidecar_requests(self._config)
+        for (_, name), node in sorted(self._nodes.items.items()):
+            if node.suits:
+                room = node.allocatable - sidecar
+                permanent = Slots.total(h.requests for h in held[name] if h.permanent)
+                sizes.append(slots_of(room - permanent, self._config))
+                if node.open:
+                    taken = Slots.total(h.requests for h in held[name])
+                    free.append(slots_of(room - taken, self._config))
+        text = f"{len(free)} of {len(sizes)} node(s) take kernels."
+        finding = Finding(subject="Kubernetes", level="ok", text=text)
+        if not free:
+            fix = "Check the nodes, and the nodeSelector and tolerations of KubernetesConfig.pod."
+            finding = Finding(subject="Kubernetes", level="error", text=text, fix=fix)
+        # It has sizes even with no node: they mark an agent that leaves placement to another.
+        return Offer(capacity=Slots.total(free), nodes=sizes or [Slots()], findings=[finding])
+
+    def _node(self, node: Json) -> _Node:
+        tolerations = self._spec.get("tolerations", [])
+        barring = [
+            taint["key"]
+            for taint in node["spec"].get("taints", [])
+            if taint["effect"] != "PreferNoSchedule" and not _tolerates(tolerations, taint)
+        ]
+        conditions = {c["type"]: c["status"] for c in node["status"].get("conditions", [])}
+        well = conditions.get("Ready") == "True" and not node["spec"].get("unschedulable")
+        suits = all(key.startswith(_PASSING) for key in barring)
+        return _Node(quantities(node["status"].get("allocatable")), suits, well and not barring)
+
+    def _holding(self, pod: Json) -> _Holding:
+        metadata, spec = pod["metadata"], pod["spec"]
+        if metadata.get("labels", {}).get(AGENT_LABEL) == self._agent_id:
+            # The manager counts the kernel itself.
+            others = [c for c in spec["containers"] if c["name"] != layout.KERNEL]
+            spec = spec | {"containers": others}
+        owners = {owner["kind"] for owner in metadata.get("ownerReferences", [])}
+        return _Holding(spec["nodeName"], _requests(spec), bool(owners & {"DaemonSet", "Node"}))
+
+
+def _tolerates(tolerations: Iterable[Json], taint: Json) -> bool:
+    return any(
+        (each.get("key") or taint["key"]) == taint["key"]
+        and (each.get("effect") or taint["effect"]) == taint["effect"]
+        and (each.get("operator") == "Exists" or each.get("value", "") == taint.get("value", ""))
+        for each in tolerations
+    )
+
+
+def _requests(spec: Json) -> Slots:
+    """As kube-scheduler counts them: the most that the pod needs at any one time."""
+
+    def of(part: Json) -> Slots:
+        return quantities(part.get("resources", {}).get("requests"))
+
+    sidecars, stages = Slots(), []
+    for container in spec.get("initContainers", []):
+        stages.append(sidecars + of(container))
+        if container.get("restartPolicy") == "Always":
+            sidecars = stages[-1]
+    stages.append(sidecars + Slots.total(map(of, spec["containers"])))
+    most = {name: max(stage[name] for stage in stages) for name in Slots.total(stages)}
+    return Slots(most | dict(of(spec))) + quantities(spec.get("overhead"))

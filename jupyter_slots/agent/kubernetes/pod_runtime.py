@@ -1,0 +1,129 @@
+"""A sidecar's runtime and machine: the one sandbox is the container beside it."""
+
+import math
+import os
+import shlex
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ...core.errors import SlotsError, UnavailableError
+from ...core.machine import Offer
+from ...core.messages import Notice
+from ...core.plan import KernelPlan
+from ...core.slots import CPU, MEM, amount_to_json
+from ..cgroups import PROC, Cgroup
+from ..devices import Grant
+from ..devices.cpu import THREAD_VARIABLES
+from ..machine import Machine
+from ..meters import KernelMeter
+from ..runtimes.base import Pipes, Runtime, Sandbox
+from ..runtimes.choice import Runtimes
+from ..runtimes.folder import KernelFolder
+from ..services import Services
+from . import layout
+
+_OOM_COUNTERS = ["/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"]
+_START_TIME = 60
+
+
+class PodRuntime(Runtime):
+    """Kubernetes limits the container, and tells the cluster's agent how it ended."""
+
+    name = "kubernetes"
+
+    def create(self, plan: KernelPlan, grant: Grant, folder: KernelFolder) -> tuple[Sandbox, Pipes]:
+        folder.make(plan.identity)
+        sandbox = Sandbox(
+            runtime=self.name,
+            kernel_id=plan.kernel_id,
+            pid=_first_process(),
+            endpoint=folder.endpoint,
+            folder=str(folder.shared),
+            secrets=layout.SECRETS,
+            variables=grant.variables,
+        )
+        pipes = self.connect(sandbox, folder)
+        words = ["/bin/sh", f"{folder.shared}/supervisor.sh", str(folder.shared), *_OOM_COUNTERS]
+        os.write(pipes.commands, f"{shlex.join(words)}\n".encode())
+        return sandbox, pipes
+
+    def connect(self, sandbox: Sandbox, folder: KernelFolder) -> Pipes:
+        try:
+            commands = os.open(layout.COMMANDS, os.O_WRONLY | os.O_NONBLOCK)
+        except OSError:
+            raise UnavailableError("The kernel's container is not running.") from None
+        return Pipes(commands, os.open(layout.EVENTS, os.O_RDONLY | os.O_NONBLOCK))
+
+    def remove(self, kernel_id: str, folder: KernelFolder) -> None:
+        """The cluster's agent deletes the pod before it says that the kernel is gone."""
+
+    def resize(self, sandbox: Sandbox, folder: KernelFolder, grant: Grant) -> None:
+        """The sidecar hears of a size only once it is in force."""
+
+    def oom_kills(self, sandbox: Sandbox) -> int:
+        return _cgroup_seen_by(sandbox.pid).oom_kills() or 0
+
+
+class PodMachine(Machine):
+    """It has no devices to find or to check: kube-scheduler has placed the pod."""
+
+    def discover(self, *_: Any, **__: Any) -> Offer:
+        return self.offer()
+
+    def grant(self, plan: KernelPlan, *, spare: bool = False) -> Grant:
+        grant = self._grants[plan.kernel_id] = Grant(plan.kernel_id, plan.slots)
+        grant.variables |= dict.fromkeys(THREAD_VARIABLES, str(math.ceil(plan.slots[CPU])))
+        grant.variables["CPU_LIMIT"] = amount_to_json(plan.slots[CPU])
+        grant.variables["MEM_LIMIT"] = amount_to_json(plan.slots[MEM])
+        return grant
+
+    def resize(self, plan: KernelPlan, apply: Callable[[Grant], None]) -> Grant:
+        return self.grant(plan)
+
+    def started(self, kernel_id: str, pid: int, container_id: str | None = None) -> list[Notice]:
+        meter = KernelMeter(pid, None, PROC)
+        meter.cgroup = _cgroup_seen_by(pid)
+        self._meters[kernel_id] = meter
+        return []
+
+
+class PodRuntimes(Runtimes):
+    def named(self, name: str) -> Runtime:
+        return PodRuntime()
+
+    def choose(self, plan: KernelPlan, grant: Grant) -> Runtime:
+        return PodRuntime()
+
+    def discover(self, machine: Machine) -> None:
+        pass
+
+
+class PodServices(Services):
+    machine_class, runtimes_class = PodMachine, PodRuntimes
+
+
+def make_pipes() -> None:
+    for path in (layout.EVENTS, layout.COMMANDS):  # the container waits for the second
+        with suppress(FileExistsError):
+            os.mkfifo(path, 0o600)
+
+
+def _first_process() -> int:
+    """Of the kernel's container. The pod's containers share their process ids."""
+    deadline = time.monotonic() + _START_TIME
+    while time.monotonic() < deadline:
+        with suppress(OSError, ValueError):
+            return int(Path(layout.PID).read_text())
+        time.sleep(0.01)
+    raise SlotsError("The kernel's container did not start. An image needs /bin/sh and sleep.")
+
+
+def _cgroup_seen_by(pid: int) -> Cgroup:
+    """A container has its own group mounted, and no other."""
+    root = PROC / str(pid) / "root/sys/fs/cgroup"
+    if os.path.exists(root / "cgroup.controllers"):
+        return Cgroup({"": root})
+    return Cgroup({name: root / name for name in ("memory", "cpu", "cpuacct", "blkio")})

@@ -1,0 +1,55 @@
+"""Slots as Kubernetes' resources, and back."""
+
+import math
+from collections.abc import Mapping
+from decimal import ROUND_DOWN, Decimal
+
+from kubernetes.utils.quantity import parse_quantity
+
+from ...core.errors import RefusedError
+from ...core.slots import CPU, CUDA_DEVICE, CUDA_SHARES, MEM, SCRATCH, Slots, amount_to_json
+from .config import KubernetesConfig
+
+_STANDARD = {CPU: "cpu", MEM: "memory", SCRATCH: "ephemeral-storage"}
+
+
+def quantities(resources: Mapping[str, object] | None) -> Slots:
+    """Amounts under Kubernetes' own names."""
+    return Slots({name: parse_quantity(amount) for name, amount in (resources or {}).items()})
+
+
+def resources_of(slots: Slots, config: KubernetesConfig) -> dict[str, str]:
+    names, parts = _STANDARD | config.resources, []
+    for slot, amount in whole_gpus(slots, config).items():
+        if slot == CUDA_SHARES:
+            units = math.ceil(amount * config.shared_gpu_units)
+            parts.append({config.shared_gpu_resource: Decimal(units)})
+        elif slot in names:
+            parts.append({names[slot]: amount})
+        else:
+            raise RefusedError(
+                f"This cluster has no {slot}. An admin can name it in KubernetesConfig.resources."
+            )
+    return Slots.total(parts).to_json()
+
+
+def slots_of(resources: Slots, config: KubernetesConfig) -> Slots:
+    names = _STANDARD | config.resources
+    amounts = {slot: resources[name] for slot, name in names.items()}
+    if shared := config.shared_gpu_resource:
+        shares = resources[shared] / config.shared_gpu_units
+        amounts = {slot: amount for slot, amount in amounts.items() if names[slot] != shared}
+        amounts[CUDA_SHARES] = shares.quantize(Decimal(".001"), ROUND_DOWN)
+    return Slots({slot: amount for slot, amount in amounts.items() if amount > 0})
+
+
+def whole_gpus(slots: Slots, config: KubernetesConfig) -> Slots:
+    """Where the cluster shares no GPU, `gpu = 2` means two whole ones."""
+    if config.shared_gpu_resource:
+        return slots
+    if (shares := slots[CUDA_SHARES]) % 1:
+        raise RefusedError(
+            f"This cluster grants only whole GPUs, and you asked for {amount_to_json(shares)}. "
+            "Ask for a whole one, or have an admin set KubernetesConfig.shared_gpu_resource."
+        )
+    return slots + Slots({CUDA_SHARES: -shares, CUDA_DEVICE: shares})

@@ -1,0 +1,143 @@
+"""What needs no cluster: settings, sums, and states that the test cluster cannot bring about."""
+
+import asyncio
+
+import pytest
+from traitlets import TraitError
+from traitlets.config import Config
+
+from jupyter_slots.agent.config import AgentConfig
+from jupyter_slots.agent.kinds import make_agent
+from jupyter_slots.agent.kubernetes.capacity import Capacity
+from jupyter_slots.agent.kubernetes.config import KubernetesConfig
+from jupyter_slots.agent.kubernetes.pod_state import PodState
+from jupyter_slots.agent.kubernetes.volumes import slug
+from jupyter_slots.core.errors import InvalidError
+from jupyter_slots.core.sizes import GIB, MIB
+from jupyter_slots.core.slots import Slots
+from jupyter_slots.core.statuses import Cause
+
+SIZE = {"cpu": 8, "mem": "32G", "gpu": 2}
+
+
+class Listing:
+    """An API server that has these objects."""
+
+    def __init__(self, **objects):
+        self._objects = objects
+
+    async def call(self, method, path, **query):
+        return {"items": self._objects[path.split("/")[-1]], "metadata": {"resourceVersion": "1"}}
+
+
+def offer_of(nodes=(), pods=(), **traits):
+    capacity = Capacity(Listing(nodes=nodes, pods=pods), KubernetesConfig(**traits), "us")
+    for mirror in capacity.mirrors:
+        asyncio.run(mirror.fill())
+    return capacity.offer()
+
+
+def node(name, *taints, ready="True"):
+    status = {
+        "allocatable": {"cpu": "4010m", "memory": "8288Mi", "pods": "110"},
+        "conditions": [{"type": "Ready", "status": ready}],
+    }
+    spec = {"taints": [{"key": key, "effect": "NoSchedule"} for key in taints]}
+    return {"metadata": {"name": name}, "spec": spec, "status": status}
+
+
+def container(cpu, **more):
+    return {"name": "any", "resources": {"requests": {"cpu": cpu}}, **more}
+
+
+def test_only_open_nodes_give_capacity_but_every_suitable_one_gives_a_size():
+    nodes = [
+        node("plain"),
+        node("tolerated", "gpu"),
+        node("barred", "theirs"),
+        node("cordoned", "node.kubernetes.io/unschedulable"),
+        node("silent", ready="Unknown"),
+    ]
+    offer = offer_of(nodes, pod={"spec": {"tolerations": [{"key": "gpu", "operator": "Exists"}]}})
+    size = Slots({"cpu": 4, "mem": 8 * GIB})
+    assert (offer.capacity, offer.nodes) == (size * 2, [size] * 4)
+    assert offer_of([node("barred", "theirs")]).findings[0].level == "error"
+
+
+def test_other_pods_count_as_the_scheduler_counts_them():
+    inits = [container("500m", restartPolicy="Always"), container("2")]
+    passing = {"nodeName": "a", "initContainers": inits, "containers": [container("1")]}
+    daemon = {"nodeName": "a", "containers": [container("100m")], "overhead": {"cpu": "150m"}}
+    pods = [
+        {"metadata": {"name": "passing"}, "spec": passing},
+        {
+            "metadata": {"name": "daemon", "ownerReferences": [{"kind": "DaemonSet"}]},
+            "spec": daemon,
+        },
+    ]
+    offer = offer_of([node("a")], pods)
+    assert (offer.capacity["cpu"], offer.nodes[0]["cpu"]) == (1.25, 3.75)
+
+
+def test_a_ceiling_stands_in_for_nodes_that_do_not_exist_yet():
+    offer = offer_of(ceiling={"cpu": 64, "mem": "256G", "gpu": 16}, node_sizes=[SIZE])
+    assert offer.capacity == Slots({"cpu": 64, "mem": 256 * GIB, "cuda.device": 16})
+    assert offer.nodes == [Slots({"cpu": 8, "mem": 32 * GIB, "cuda.device": 2})]
+
+
+@pytest.mark.parametrize(
+    ("traits", "problem"),
+    [
+        ({"image": ""}, "Set KubernetesConfig.image"),
+        ({"ceiling": SIZE}, "ceiling and node_sizes together"),
+        ({"ceiling": {"cpu": 8, "mem": "lots"}, "node_sizes": [SIZE]}, "ceiling: mem"),
+        ({"ceiling": SIZE, "node_sizes": [{"cpu": 8}]}, "node_sizes: give both"),
+        ({"namespace": "../secrets"}, "namespace's name"),
+        ({"pod": {"nodeSelector": {}}}, "metadata and spec"),
+        ({"pod": {"spec": {"tolerations": {"key": "gpu"}}}}, "tolerations"),
+        ({"pod": {"spec": {"containers": [{"image": "x"}]}}}, "name"),
+        ({"volumes": {"home": {"emptyDir": {}}}}, "a whole path"),
+        ({"kubeconfig": "/nonexistent"}, "No cluster is configured"),
+    ],
+)
+def test_a_wrong_setting_is_named(tmp_path, traits, problem):
+    settings = Config({"KubernetesConfig": {"image": "x", "kubeconfig": "/nonexistent"} | traits})
+    config = AgentConfig(config=settings, runtime="kubernetes", state_dir=str(tmp_path))
+    with pytest.raises((InvalidError, TraitError), match=problem):
+        asyncio.run(make_agent(config, personal=False).start())
+
+
+@pytest.mark.parametrize(
+    ("user", "claim"),
+    [
+        ("ada-l2", "ada-l2"),
+        ("Ada.L@lab.example", "ada-l-lab-example---693720ff"),
+        ("a--b", "a-b---90827a2e"),
+        ("2026", "x-2026---158a323a"),
+        ("你好", "x---670d9743"),
+    ],
+)
+def test_claims_are_named_as_kubespawner_names_them(user, claim):
+    assert slug(user) == claim
+
+
+@pytest.mark.parametrize(
+    ("ended", "status", "cause", "words"),
+    [
+        ({"reason": "OOMKilled", "exitCode": 137}, {}, Cause.OUT_OF_MEMORY, "limit 200 MiB"),
+        ({"reason": "OOMKilled", "exitCode": 0}, {}, Cause.VANISHED, "ended with status 0"),
+        (
+            {"reason": "Error", "exitCode": 137},
+            {"reason": "Evicted", "message": "The node was low on resource: memory."},
+            Cause.VANISHED,
+            "evicted this kernel's pod. The node was low on resource: memory.",
+        ),
+    ],
+)
+def test_the_end_of_a_whole_container_is_explained(ended, status, cause, words):
+    kernel = {"name": "kernel", "resources": {"limits": {"memory": str(200 * MIB)}}}
+    statuses = [{"name": "kernel", "state": {"terminated": ended}}]
+    pod = {"spec": {"containers": [kernel]}, "status": status | {"containerStatuses": statuses}}
+    end = PodState.of(pod | {"metadata": {"uid": "1"}}).end
+    assert end.cause == cause
+    assert words in end.message
