@@ -2,7 +2,7 @@
 
 import argparse
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,11 +11,10 @@ from rich.progress import Progress
 
 from ..core.errors import InvalidError
 from ..core.sizes import format_duration
-from ..core.tables import write_table
 from ..scheduler import Pool, order_names, placement_names
 from ..scheduler.policies import load_order, load_placement
 from ..scheduler.simulator.plot import plot
-from ..scheduler.simulator.replay import Replay, replay
+from ..scheduler.simulator.replay import Replay, replay, write_placements
 from ..scheduler.simulator.report import Report, Waits, report
 from ..scheduler.simulator.workload import Workload, read_workload
 from .terminal import print_json, print_table, printable
@@ -64,7 +63,7 @@ def run(args: argparse.Namespace) -> int:
     results = {f"{r.pool.order}/{r.pool.placement}": (r, report(r)) for r in _play(workload, pools)}
     first, figures = next(iter(results.values()))
     if args.placements:
-        _write_placements(args.placements, first)
+        write_placements(args.placements, first)
     if picture:
         try:
             picture.write_text(plot(results), encoding="utf-8")
@@ -135,18 +134,6 @@ def _play(workload: Workload, pools: Sequence[Pool]) -> list[Replay]:
         for pool in pools:
             replays.append(replay(workload, pool, advance))
     return replays
-
-
-def _write_placements(path: Path, result: Replay) -> None:
-    timed = result.workload.timed
-
-    def rows() -> Iterator[list[str]]:
-        for each in result.runs:
-            times = [f"{each.start:.15g}", f"{each.end:.15g}"] if timed else []
-            for placement in each.placements:
-                yield [each.job.id, placement.agent, "|".join(placement.devices), *times]
-
-    write_table(path, ["name", "agent", "gpus", *(["start", "end"] if timed else [])], rows())
 
 
 def _print_report(result: Replay, figures: Report) -> None:

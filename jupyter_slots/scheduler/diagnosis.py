@@ -8,7 +8,7 @@ import numpy as np
 from .demand import WHOLE
 from .fleet import Fleet, Mask
 from .group import ScalingGroup
-from .host import Entry
+from .host import Entry, Host
 from .model import Blocker
 from .refusal import capacity_refusal
 from .wording import counted, figure, gpu_name, gpus_asked, listed, noun, quantity
@@ -39,16 +39,17 @@ def diagnose(entry: Entry, group: ScalingGroup) -> Diagnosis:
     fleet, demand, together = group.fleet, entry.demand, entry.together
     sieve = _Sieve(fleet)
     if entry.job.image is not None:
-        sieve.keep(fleet.runs_images, "cannot run images")
+        sieve.keep(fleet.runs_images, "unable to run images")
     if demand.selector:
-        sieve.keep(fleet.eligibility(demand.selector).hosts, "no such GPU")
+        sieve.keep(fleet.eligibility(demand.selector).hosts, "without such a GPU")
     sieve.keep(fleet.suited(entry, fleet.count(demand, fleet.ideal) >= together), "too small")
     if (tagged := group.placer.tagged(entry)) is not None:
-        sieve.keep(tagged, "other co-location")
+        sieve.keep(tagged, "away from its tag")
     for row in (sieve.left & ~fleet.available).nonzero()[0]:
         sieve.ruled_out[str(fleet.hosts[row].node.unavailable)] += 1
     sieve.left &= fleet.available
-    sieve.keep(fleet.count(demand, fleet.idle) >= together, "GPU faulty or in outside use")
+    sound = fleet.count(demand, fleet.idle) >= together
+    sieve.keep(sound, "faulty or taken by other programs")
     if not group.placer.holds(entry, fleet.idle, sieve.left):
         return Diagnosis("a machine", _no_host(entry, group), sieve.ruled_out, "capacity")
 
@@ -90,10 +91,10 @@ def _shortage(entry: Entry, fleet: Fleet, suited: Mask, enough: dict[str, Mask])
             asked = f"You asked for {figure(name, demand.plain[name] * entry.together)}"
             if np.count_nonzero(suited) == 1:
                 return noun(name), f"{asked}; {_is_free(name, free)} on {agent}."
-            beside = " beside the rest that you need" if (suited & mask).any() else ""
+            beside = "where the rest would fit, " if (suited & mask).any() else ""
             return noun(
                 name
-            ), f"{asked}; the most free{beside} is {figure(name, free)}, on {agent}."
+            ), f"{asked}; {beside}the most free is {figure(name, free)}, on {agent}."
         else:
             return _gpu_shortage(entry, fleet, among)
     room = fleet.count(demand, fleet.free)[suited].sum()
@@ -136,12 +137,14 @@ def _no_host(entry: Entry, group: ScalingGroup) -> str:
             return f'It does not fit where your sessions tagged "{entry.job.colocate}" run.'
     hosts = (fleet.hosts[row] for row in able.nonzero()[0])
     idle = fleet.count(entry.demand, fleet.idle) < fleet.count(entry.demand, fleet.ideal)
-    hindrances = [
-        f"{host.node.name} is {host.node.unavailable}"
-        if host.node.unavailable
-        else f"a GPU of {host.node.name} is faulty or used by other programs"
-        for host in hosts
-        if host.node.unavailable or idle[host.row]
-    ]
+    hindrances = [_hindrance(host) for host in hosts if host.node.unavailable or idle[host.row]]
     more = [f"{len(hindrances) - 3} more cannot take it"] if len(hindrances) > 3 else []
     return f"It could run, but {listed(hindrances[:3] + more)}."
+
+
+def _hindrance(host: Host) -> str:
+    if host.node.unavailable:
+        return f"{host.node.name} is {host.node.unavailable}"
+    if host.sizes:
+        return f"other work on the cluster {host.node.name} has the room"
+    return f"a GPU of {host.node.name} is faulty or used by other programs"

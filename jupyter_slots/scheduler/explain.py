@@ -68,7 +68,8 @@ class Explainer:
         best = min(found, key=lambda d: (d.awaited == "a machine", _NEARNESS[d.blocked_by]))
         text = f"Waiting for {best.awaited}{place}. {best.detail}"
         if len(ruled_out) > 1:
-            text += f" Machines: {', '.join(f'{n} {why}' for why, n in ruled_out.most_common())}."
+            counts = ", ".join(f"{count} {why}" for why, count in ruled_out.most_common())
+            text += f" Of {sum(len(group.fleet.hosts) for group in groups)} machines: {counts}."
         return Explanation(text, position, start, dict(ruled_out), best.blocked_by)
 
     def _diagnosis(self, entry: Entry, group: ScalingGroup) -> Diagnosis:
@@ -113,11 +114,9 @@ def _over_quota(excess: Excess, place: str) -> str:
         figures = f"{held} {'is' if held == 1 else 'are'} running"
     else:
         figures = f"You asked for {figure(name, asked)}, with {figure(name, held)} in use"
-    own = account.level == "user"
-    advice = (
-        "End one of your sessions" if own else f"It starts when others in the {account.level} end"
-    )
-    return (
-        f"Waiting for {whose_quota(account)} of {quota_limit(excess)}{place}. {figures}. "
-        f"{advice}{' to make room' if own else ''}."
-    )
+    if account.level == "user":
+        advice = "End one of your sessions to make room"
+    else:
+        advice = f"It starts when others in the {account.level} end"
+    joint = " of" if account.level == "user" else ","
+    return f"Waiting for {whose_quota(account)}{joint} {quota_limit(excess)}{place}. {figures}. {advice}."

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .demand import CardType, Demand, Selector
+from .demand import WHOLE, CardType, Demand, Selector
 from .host import MAX_KERNELS, Entry, Host, Room
 
 Mask = NDArray[np.bool_]
@@ -209,10 +209,10 @@ class Fleet:
         if (most := self._counts.get((demand, stock))) is None:
             most = np.full(len(self.hosts), float(MAX_KERNELS))
             for name, units in demand.plain.items():
-                np.minimum(most, stock[name] // float(units), out=most)
+                np.minimum(most, stock[name] / float(units), out=most)
             if demand.selector:
                 np.minimum(most, self.card_count(demand, stock), out=most)
-            np.maximum(most, 0, out=most)
+            most = np.floor(np.maximum(most, 0))
             if stock is not self.free:
                 if len(self._counts) > MOST_CACHED:
                     self._counts.clear()
@@ -221,5 +221,7 @@ class Fleet:
 
     def card_count(self, demand: Demand, stock: Stock) -> Values:
         assert demand.selector
+        if demand.share == WHOLE and self.eligibility(demand.selector).everywhere:
+            return stock.empty // demand.cards
         pieces: Values = (self.cards_for(demand.selector, stock) // demand.share).sum(0)
         return pieces // demand.cards

@@ -154,14 +154,16 @@ class Host:
         self.sizes = [_units(size) for size in node.nodes]
         self.alike = len({(d.numa_node, d.divisible) for d in node.devices}) < 2
         """Whether one empty card is as good as another."""
-        cards = _pools(self.offered) if node.nodes else [_card(d) for d in node.devices]
+        # What other teams' pods hold of a cluster is missing from its capacity, but may come back.
+        most = _units(Slots.total(node.nodes))
+        most |= {name: max(units, most.get(name, 0)) for name, units in self.offered.items()}
+        cards = _pools(self.offered, most) if node.nodes else [_card(d) for d in node.devices]
         self._card_ids = [card.id for card in cards]
         self.card_index = {card.id: index for index, card in enumerate(cards)}
         self.card_types = [card.type for card in cards]
         self._eligible: dict[Selector, list[int]] = {}
-        plain = {name: units for name, units in self.offered.items() if name not in GPU_SLOTS}
-        self.ideal = Room(self, plain, [card.size for card in cards])
-        self.idle = Room(self, plain, [card.sound for card in cards])
+        self.ideal = Room(self, _plain(most), [card.size for card in cards])
+        self.idle = Room(self, _plain(self.offered), [card.sound for card in cards])
         self.room = self.idle.copy()
         for grant in self._grants():
             self.room.add(grant, -1)
@@ -225,19 +227,23 @@ def _card(device: Device) -> _Card:
     return _Card(device.id, CardType(device.kind, device.model, device.divisible), WHOLE, sound)
 
 
-def _pools(offered: dict[str, int]) -> list[_Card]:
+def _pools(offered: dict[str, int], most: dict[str, int]) -> list[_Card]:
     """A cluster's GPUs of each kind are one large card, which a grant names once for each GPU."""
-    pools = [("cuda", CUDA_SHARES in offered), ("rocm", False)]
+    pools = [("cuda", CUDA_SHARES in most), ("rocm", False)]
     return [
-        _Card(POOL + kind, CardType(kind, "", divisible), size, size)
+        _Card(POOL + kind, CardType(kind, "", divisible), size, _gpus(offered, kind))
         for kind, divisible in pools
-        if (size := _gpus(offered, kind))
+        if (size := _gpus(most, kind))
     ]
 
 
 def _gpus(units: dict[str, int], kind: str) -> int:
     names = (ROCM_DEVICES,) if kind == "rocm" else (CUDA_SHARES, CUDA_DEVICE)
     return max(units.get(name, 0) for name in names)
+
+
+def _plain(units: dict[str, int]) -> dict[str, int]:
+    return {name: amount for name, amount in units.items() if name not in GPU_SLOTS}
 
 
 def _units(slots: Slots) -> dict[str, int]:

@@ -36,9 +36,9 @@ TINY = 1e-6
 def usable_shares(shapes: Counter[Demand]) -> Values:
     """For each free share of a card, in thousandths: how many GPUs of it would come to be used."""
     steps = WHOLE // STEP
-    frequency = np.zeros(steps + 1)
+    frequency, total = np.zeros(steps + 1), shapes.total()
     for shape, count in shapes.items():
-        frequency[-(-shape.share // STEP)] += count / shapes.total()
+        frequency[-(-shape.share // STEP)] += count / total
     sizes = frequency[:steps].nonzero()[0].tolist()
     frequencies, usable = frequency.tolist(), [0.0] * steps + [1.0]
     for free in range(1, steps):
@@ -64,7 +64,7 @@ class Stranding:
             shape.plain.get(name, 0) * WHOLE / (shape.cards * shape.share) for shape in weights
         ]
         pairs = sorted(pair for pair in zip(needs, weights.values(), strict=True) if pair[0])
-        ratios, weight = np.array(pairs or [(1, 0)]).T
+        ratios, weight = np.array(pairs or [(2.0**63, 0)]).T
         # The hungriest thousandth of the demand must not coarsen the table for all the rest.
         top = ratios[weight.cumsum().searchsorted(0.999 * weight.sum())]
         self.scale = float(TABLE_SIZE / top)

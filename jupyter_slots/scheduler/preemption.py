@@ -87,7 +87,8 @@ def _fewest(room: Room, candidates: list[Entry], entry: Entry, most: int) -> Seq
     else:
         return None
     needed = set(candidates)
-    for spared in sorted(candidates[::-1], key=lambda e: _relief(room.host, e, entry)):
+    dearest_first = candidates[::-1]
+    for spared in sorted(dearest_first, key=lambda e: _relief(room.host, e, entry)):
         if enough(needed - {spared}):
             needed.remove(spared)
     return [victim for victim in candidates if victim in needed]

@@ -11,6 +11,11 @@ from .host import Entry
 from .ledger import SESSIONS, excess_of
 from .wording import counted, figure, gpus_asked, listed, quantity, quota_limit, whose_quota
 
+_MAP_FRACTIONS = (
+    "An admin can map fractions to the cluster's sharing resource "
+    "(KubernetesConfig.shared_gpu_resource)."
+)
+
 
 def refusal(entry: Entry, groups: Sequence[ScalingGroup]) -> str | None:
     return entry.demand.flaw or quota_refusal(entry) or capacity_refusal(entry, groups)
@@ -82,7 +87,9 @@ def _gpu_shortcoming(entry: Entry, selector: Selector, fleets: list[Fleet]) -> s
         models = sorted({device.model or "an unnamed model" for device in devices})[:20]
         return f"You asked for {asked}, but no machine has that model. There is {listed(models)}."
     if not any(map(selector.accepts, devices)):
-        return f"You asked for {asked}, but the GPUs here cannot be shared. Ask for a whole one."
+        reason = f"You asked for {asked}, but the GPUs here cannot be shared. Ask for a whole one."
+        clusters = any(host.sizes for fleet in fleets for host in fleet.hosts)
+        return f"{reason} {_MAP_FRACTIONS}" if clusters else reason
     most = max(host.most_gpus(selector) for fleet in fleets for host in fleet.hosts)
     if most * WHOLE < demand.cards * demand.share * entry.together:
         return (

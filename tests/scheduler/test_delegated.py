@@ -53,3 +53,11 @@ def test_a_job_grows_no_larger_than_a_machine():
     site.run(job("a", gpu=1))
     assert "large enough" in site.scheduler.resize("a", slots(cpu=16, mem="1G", gpu=1), 0)
     assert site.scheduler.resize("a", slots(cpu=8, mem="1G", gpu=1), 0) == (Placement("k8s"),)
+
+
+def test_what_other_pods_hold_is_waited_for_and_not_refused():
+    site = Site(replace(CLUSTER, capacity=slots(cpu=1, mem="80G")))
+    assert site.run(job("a", cpu=4, gpu=1), job("b")) == ["b"]
+    assert "other work on the cluster k8s has the room" in site.why("a").text
+    site.scheduler.put_node(CLUSTER)
+    assert site.run() == ["a"]

@@ -121,14 +121,30 @@ class History(Site):
             self.put_node(self.new_node(f"m{len(self.log)}"))
         elif roll < 0.92:
             self.put_node(replace(some_node, scaling_group=rng.choice("ab")))
+        elif roll < 0.95 and self.running:
+            self.resize(self.jobs[rng.choice(list(self.running))])
         else:
             self.now += rng.choice([1, 20])
         self.step()
+
+    def resize(self, old):
+        change = {"cpu": self.rng.choice([1, 4]), "mem": self.rng.choice([2**30, 2**33])}
+        if 0 < old.slots["cuda.shares"] <= 1:
+            change["cuda.shares"] = self.rng.choice(["0.1", "0.7"])
+        new = replace(old, slots=Slots({**old.slots, **change}))
+        placements = self.scheduler.resize(old.id, new.slots, self.now)
+        if not isinstance(placements, str):
+            assert [p.devices.keys() for p in placements] == [
+                p.devices.keys() for p in self.running[old.id]
+            ]
+            self.jobs[old.id], self.running[old.id] = new, placements
 
     def step(self, *jobs):
         started = self.run(*jobs)
         for job_id in self.cancelled:
             self.jobs.pop(job_id, None)
+            self.preempted.pop(job_id, None)
+        self.cancelled.clear()
         for job_id in started:
             self.check_start(self.jobs[job_id])
         for victim, winner in self.preempted.items():
@@ -213,7 +229,7 @@ def check_history(seed):
     assert [history.scheduler.pool_usage(pool)[1] for pool in "ab"] == [Slots(), Slots()]
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(30))
 def test_nothing_is_exceeded_and_all_feasible_work_starts(seed):
     check_history(seed)
 

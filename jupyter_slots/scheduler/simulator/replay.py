@@ -4,10 +4,12 @@ import heapq
 import math
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import count
+from pathlib import Path
 
+from ...core.tables import write_table
 from ..model import Cancel, Decision, Job, Placement, Pool, Preempt, Rules, Start
 from ..scheduler import Scheduler
 from .workload import Workload
@@ -56,6 +58,18 @@ def replay(workload: Workload, pool: Pool, progress: Progress = lambda done: Non
     result.cpu_seconds = time.process_time() - began
     progress(len(workload.requests))
     return result
+
+
+def write_placements(path: Path, result: Replay) -> None:
+    timed = result.workload.timed
+
+    def rows() -> Iterator[list[str]]:
+        for each in result.runs:
+            times = [f"{each.start:.15g}", f"{each.end:.15g}"] if timed else []
+            for placement in each.placements:
+                yield [each.job.id, placement.agent, "|".join(placement.devices), *times]
+
+    write_table(path, ["name", "agent", "gpus", *(["start", "end"] if timed else [])], rows())
 
 
 class _Clock:

@@ -15,6 +15,7 @@ from ...core.machine import Device
 from ...core.sizes import parse_duration
 from ...core.slots import Slots, parse_amounts
 from ...core.tables import Row, Table, read_table
+from ..demand import demand_of
 from ..model import Job, Node
 
 T = TypeVar("T")
@@ -138,6 +139,10 @@ def _request(row: Row, timed: bool) -> Request:
         time_limit=limit if limit < math.inf else None,
         submitted_at=_moment(row["arrival"]) if timed else 0,
     )
+    if flaw := demand_of(job.slots, job.gpu_models).flaw:
+        raise InvalidError(flaw)
+    if timed and not row["duration"]:
+        raise InvalidError("duration is empty. Write it like 90 or 1h30m, or as never.")
     return Request(job, min(_span(row, "duration"), limit))
 
 
