@@ -3,11 +3,14 @@
 import asyncio
 from typing import TYPE_CHECKING
 
-from ..core.channels import Endpoint, LocalEndpoint
+from ..core.channels import Endpoint
 from ..core.messages import Activity
 from .activity import ActivityWatch
 from .config import AgentConfig
+from .logs import LiveLog
+from .recorder import Recorder
 from .records import Record
+from .runtimes.supervisor import Supervisor
 
 if TYPE_CHECKING:
     from .gateway import Gateway
@@ -19,6 +22,7 @@ class Access:
         self._gateway: Gateway | None = None
         self._starting = asyncio.Lock()
         self._watches: dict[str, ActivityWatch] = {}
+        self._recorders: dict[str, Recorder] = {}
 
     async def start_gateway(self) -> None:
         from .gateway import Gateway  # a personal site has no use for TLS, which is slow to import
@@ -29,14 +33,20 @@ class Access:
                 await gateway.start(self._config.state_path, self._address)
                 self._gateway = gateway
 
-    async def open(self, kernel: Record, endpoint: LocalEndpoint, key: str) -> Endpoint:
+    async def open(
+        self, kernel: Record, supervisor: Supervisor, key: str, log: LiveLog
+    ) -> Endpoint:
         """Follow one process of a kernel, and return the endpoint for its clients."""
+        endpoint = supervisor.sandbox.endpoint
         self._watches[kernel.kernel_id] = ActivityWatch(endpoint, key)
+        recorder = self._recorders[kernel.kernel_id] = Recorder(endpoint, key, log)
         if kernel.personal:
-            return endpoint
+            return recorder.listen(f"{supervisor.folder.endpoint.path}-0")
         await self.start_gateway()
         assert self._gateway
-        return self._gateway.register(kernel.kernel_id, kernel.generation, endpoint, key)
+        return self._gateway.register(
+            kernel.kernel_id, kernel.generation, endpoint, key, recorder.set_presence
+        )
 
     def is_open(self, kernel_id: str) -> bool:
         return kernel_id in self._watches
@@ -44,6 +54,8 @@ class Access:
     def shut(self, kernel_id: str) -> None:
         if watch := self._watches.pop(kernel_id, None):
             watch.close()
+        if recorder := self._recorders.pop(kernel_id, None):
+            recorder.close()
         if self._gateway:
             self._gateway.unregister(kernel_id)
 

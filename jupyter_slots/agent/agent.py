@@ -30,6 +30,7 @@ from .kernel import Kernel
 from .records import Record
 from .runtimes.folder import KernelFolder
 from .services import Services
+from .spares import Spares
 
 _WATCH_INTERVAL = 2.0
 _MEMORY_INTERVAL = 0.25
@@ -60,6 +61,7 @@ class Agent:
         self._services = services = await asyncio.to_thread(
             self.services_class, self.config, self._say, personal=self.personal
         )
+        self._spares = Spares(services)
         try:
             if not self.personal:
                 await services.access.start_gateway()
@@ -123,13 +125,14 @@ class Agent:
         lives = (kernel.life for kernel in self._kernels.values())
         await asyncio.gather(*self._chores, *lives, return_exceptions=True)
         if services := getattr(self, "_services", None):
+            await self._spares.close()
             await services.close()
 
     def _restore(self) -> list[Record]:
         records = self._services.records.load()
         for record in records:
             placing.restore(self._services, record)
-        recorded = {record.kernel_id for record in records if not record.gone}
+        recorded = {record.sandbox_id for record in records if not record.gone}
         for kernel_id in set(KernelFolder.existing(self.config.state_path)) - recorded:
             with suppress(SlotsError):
                 placing.clear(self._services, kernel_id, None)
@@ -137,7 +140,9 @@ class Agent:
 
     def _add(self, record: Record) -> Kernel:
         host = self._kernels.get(record.inside or "")
-        kernel = self._kernels[record.kernel_id] = Kernel(self._services, record, host)
+        kernel = self._kernels[record.kernel_id] = Kernel(
+            self._services, self._spares, record, host
+        )
         return kernel
 
     def _run(self, plan: KernelPlan) -> None:
@@ -196,8 +201,12 @@ class Agent:
             with suppress(SlotsError):
                 await asyncio.to_thread(self._services.runtimes.docker.sweep, self._is_live)
 
-    def _is_live(self, kernel_id: str) -> bool:
-        return (kernel := self._kernels.get(kernel_id)) is not None and not kernel.record.gone
+    def _is_live(self, sandbox_id: str) -> bool:
+        """It is called from another thread."""
+        if self._spares.owns(sandbox_id):
+            return True
+        records = (kernel.record for kernel in list(self._kernels.values()))
+        return any(record.sandbox_id == sandbox_id and not record.gone for record in records)
 
     async def _check_health(self) -> None:
         services = self._services
@@ -227,7 +236,11 @@ class Agent:
         measurements = await asyncio.to_thread(self._services.machine.measure)
         offer, activity = self._offer(), self._services.access.activity()
         changed, self._offered = offer if offer != self._offered else None, offer
-        self._say(Heartbeat(offer=changed, measurements=measurements, activity=activity))
+        self._say(
+            Heartbeat(
+                offer=changed, measurements=measurements, activity=activity, warm=self._spares.held
+            )
+        )
 
     def _offer(self) -> Offer:
         offer = self._services.runtimes.describe(self._services.machine.offer())

@@ -71,6 +71,15 @@ class AgentConfig(Configurable):
         "environment. 0 makes every start a cold one.",
     ).tag(config=True)
 
+    warm_lifetime = Float(
+        1800, min=1, help="The seconds for which a spare kernel waits to be claimed."
+    ).tag(config=True)
+    fast_restart = Bool(
+        True,
+        help="Fork ipykernel from a process that has imported it, which stays in the kernel's "
+        "sandbox. Warm kernels need it too.",
+    ).tag(config=True)
+
     max_processes = Int(4096, min=16, help="The most processes and threads in one kernel.").tag(
         config=True
     )

@@ -17,6 +17,7 @@ from .records import Record
 from .runtimes.job import Job, JobState
 from .runtimes.supervisor import Supervisor
 from .services import Services
+from .spares import Spares
 
 _REMOVAL_RETRY = 1.0
 _MOST_NOTICES = 20
@@ -30,13 +31,13 @@ class Kernel:
     A kernel with a `host` has no sandbox of its own, and borrows its host's supervisor.
     """
 
-    def __init__(self, services: Services, record: Record, host: "Kernel | None" = None) -> None:
+    def __init__(
+        self, services: Services, spares: Spares, record: Record, host: "Kernel | None"
+    ) -> None:
         self.record = record
         self.settled = asyncio.Event()
         """Its report is no longer a guess from its record."""
-        folder = services.folder(record.inside or record.kernel_id)
-        self.log = LiveLog(folder, record.kernel_id, services.config.max_log_size)
-        self._services, self._host = services, host
+        self._services, self._spares, self._host = services, spares, host
         self._guests: set[Kernel] = set()
         self._plan: KernelPlan | None = None
         self._grant = Grant.from_label(record.kernel_id, record.grant) if record.grant else None
@@ -50,6 +51,11 @@ class Kernel:
         if host:
             host._guests.add(self)
         self.life = asyncio.create_task(self._live(), name=f"kernel {record.kernel_id}")
+
+    @property
+    def log(self) -> LiveLog:
+        folder = self._services.folder((self._host or self).record.sandbox_id)
+        return LiveLog(folder, self.record.kernel_id, self._services.config.max_log_size)
 
     def report(self) -> KernelReport:
         record, sandbox = self.record, (self._host or self).record.sandbox
@@ -145,7 +151,8 @@ class Kernel:
         elif self._plan and not record.inside and not self._end:
             self._announce()
             self._grant = await asyncio.to_thread(services.machine.grant, self._plan)
-            supervisor, notices = await placing.place(
+            spare = await self._spares.claim(self._plan, self._grant)
+            supervisor, notices = spare or await placing.place(
                 services, self._plan, self._grant, self._stopped, self._pulling
             )
             self._note(sandbox=supervisor.sandbox, grant=self._grant.label, notices=notices)
@@ -170,7 +177,8 @@ class Kernel:
             return await self._replace(job, plan.generation)
         if plan and job.needs_launch:
             await self._save()
-            job.launch(plan, self.log)
+            job.launch(plan, self.log, preload=self._services.config.fast_restart)
+            self._spares.expect(plan)
         elif state.started and (self.record.exit or await self._admit_clients(job)):
             self._phase = Phase.EXITED if self.record.exit else Phase.RUNNING
             self._announce()
@@ -187,10 +195,12 @@ class Kernel:
                 await self._save(
                     **await services.in_pool(resizing.resize, services, plan, self.record)
                 )
-                assert self.record.grant and self.record.sandbox
+                assert self.record.grant
+                assert self.record.sandbox
                 self._grant = Grant.from_label(plan.kernel_id, self.record.grant)
                 job.supervisor.sandbox = self.record.sandbox
                 self._announce()
+                await self._spares.give_way()
         resizing.follow(services, self.record)
 
     async def _admit_clients(self, job: Job) -> bool:
@@ -200,7 +210,7 @@ class Kernel:
         if record.kind == "interactive" and not access.is_open(record.kernel_id):
             if key is None:
                 return False
-            self._note(endpoint=await access.open(record, job.supervisor.sandbox.endpoint, key))
+            self._note(endpoint=await access.open(record, job.supervisor, key, self.log))
             self._phase = Phase.RUNNING
             self._announce()  # before the disk is waited for
             await self._save()
@@ -256,6 +266,8 @@ class Kernel:
             if job:  # only now that the record says that it has run
                 job.discard()
                 self.log.discard()
+        if self._plan and job:  # there may be room only now
+            self._spares.expect(self._plan)
         self._plan = None
         self._announce()
 

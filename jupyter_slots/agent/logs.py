@@ -57,6 +57,12 @@ class LiveLog:
         text = re.sub(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", text)
         return "\n".join(text.strip().splitlines()[-_TAIL_LINES:])
 
+    def append(self, data: bytes) -> None:
+        """Add to what the supervisor writes."""
+        name = f"{self._name}.{max(self._starts(), default=0)}"
+        with suppress(OSError), self._folder.open(name, append=True) as file:
+            file.write(data)
+
     def discard(self) -> None:
         self._folder.discard(*self._folder.names(f"{self._name}."))
 

@@ -76,10 +76,13 @@ def restore(services: Services, record: Record) -> None:
 
 def clear(services: Services, kernel_id: str, sandbox: Sandbox | None) -> None:
     """Remove all of a kernel but its record and log. It blocks, and raises if it is not sure."""
-    runtimes, folder = services.runtimes, services.folder(kernel_id)
+    runtimes, folder = (
+        services.runtimes,
+        services.folder(sandbox.kernel_id if sandbox else kernel_id),
+    )
     if sandbox:
-        runtimes.named(sandbox.runtime).remove(kernel_id, folder)
-    elif folder.is_ours:  # half made, so nothing of the owner's ran in it
+        runtimes.named(sandbox.runtime).remove(sandbox.kernel_id, folder)
+    elif folder.is_ours:  # half made, or a spare: no kernel ran in it
         runtimes.process.remove(kernel_id, folder)
         if runtimes.has_engine:
             with suppress(SlotsError):  # the next sweep will find it

@@ -48,6 +48,10 @@ class Record(Message):
     """Why the kernel is being removed, or was."""
     gone: bool = False
 
+    @property
+    def sandbox_id(self) -> str:
+        return self.sandbox.kernel_id if self.sandbox else self.kernel_id
+
     @classmethod
     def of(cls, plan: KernelPlan) -> "Record":
         fields = {"kernel_id", "kind", "user", "personal", "inside", "generation", "revision"}

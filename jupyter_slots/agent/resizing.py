@@ -20,7 +20,7 @@ def resize(services: Services, plan: KernelPlan, record: Record) -> dict[str, An
     """
     sandbox = record.sandbox
     assert sandbox
-    runtime, folder = services.runtimes.named(sandbox.runtime), services.folder(plan.kernel_id)
+    runtime, folder = services.runtimes.named(sandbox.runtime), services.folder(sandbox.kernel_id)
     try:
         grant = services.machine.resize(plan, partial(runtime.resize, sandbox, folder))
     except SlotsError as error:

@@ -46,7 +46,10 @@ else:
         time.sleep(0.1)
     call.sendall(f"{socket.gethostname()} {server.getsockname()[1]}".encode())
     call.close()
-    server.accept()[0].sendall(b"x" * 1_000_000)
+    answer = server.accept()[0]
+    answer.sendall(b"x" * 1_000_000)
+    answer.shutdown(socket.SHUT_WR)
+    answer.recv(1)
 """
 
 

@@ -86,7 +86,10 @@ def test_a_users_paths_mount_nothing_of_the_host(site):
     assert (exit.cause, exit.code) == (Cause.START_FAILED, 127)
     exit = site.end(site.launch("true", **settings, cwd=str(site.folder)))
     assert f"{site.folder} does not exist" in exit.message
-    script = 'ls -d "$0" /etc/shadow /etc/ssh /run/*.sock /opt /root 2>/dev/null; cut -d: -f1 /etc/passwd'
+    script = """
+    ls -d "$0" /etc/shadow /etc/ssh /run/*.sock /opt /root 2>/dev/null
+    cut -d: -f1 /etc/passwd
+    """
     plan = site.launch("sh", "-c", script, str(site.folder), **settings)
     site.end(plan)
     assert site.log(plan).split() == ["root", "nobody", "ada"]
@@ -166,7 +169,10 @@ def test_the_admins_container_options_add_to_ours_and_cannot_undo_them(site):
         "user": "0",
         "mem_limit": "10g",
     }
-    script = "ulimit -n; echo $SITE; id -G; cat /sys/fs/cgroup/memory.max /sys/fs/cgroup/*/memory.limit_in_bytes 2>/dev/null; true"
+    script = """
+    ulimit -n; echo $SITE; id -G; cd /sys/fs/cgroup
+    cat memory.max 2>/dev/null || cat memory/memory.limit_in_bytes
+    """
     seen = site.output(script, **as_user(site, container_options=options))
     assert seen.split() == ["321", "lab", "1234", "2000", "3000", str(300 * 2**20)]
     exit = site.end(

@@ -21,6 +21,7 @@ class Sandbox(Message):
 
     runtime: str
     kernel_id: str
+    """The id that it was made under. A kernel that claimed it as a spare has another."""
     pid: int
     container_id: str | None = None
     endpoint: LocalEndpoint
@@ -59,7 +60,11 @@ class Runtime(ABC):
 
     @abstractmethod
     def resize(self, sandbox: Sandbox, folder: KernelFolder, grant: Grant) -> None:
-        """Put this grant's CPU and memory in force on a running sandbox, or raise a `SlotsError`."""
+        """Put this grant's CPU and memory in force, live, or raise a `SlotsError`."""
+
+    def hand_over(self, spare: Sandbox, folder: KernelFolder, grant: Grant) -> None:
+        """Give a spare to the kernel with this grant, which differs from its own only in cores."""
+        self.resize(spare, folder, grant)
 
     @abstractmethod
     def remove(self, kernel_id: str, folder: KernelFolder) -> None:

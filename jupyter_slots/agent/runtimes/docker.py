@@ -1,6 +1,7 @@
 """Sandboxes that are Docker containers."""
 
 import os
+import threading
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from functools import cached_property
@@ -122,8 +123,22 @@ class DockerRuntime(Runtime):
         with reaching_engine():
             self.api.update_container(sandbox.container_id or "", **limits)
 
+    def hand_over(self, spare: Sandbox, folder: KernelFolder, grant: Grant) -> None:
+        def move() -> None:
+            container_id, cores = (
+                spare.container_id or "",
+                grant.container_options.get("cpuset_cpus"),
+            )
+            with suppress(SlotsError), reaching_engine():
+                self.api.update_container(container_id, cpuset_cpus=cores)
+                self.api.rename(container_id, self._name(grant.kernel_id))  # labels cannot change
+
+        # The engine is done before the kernel has started, so nothing need wait for it.
+        threading.Thread(target=move, daemon=True).start()
+
     def remove(self, kernel_id: str, folder: KernelFolder) -> None:
-        self._remove(self._name(kernel_id))
+        for container in self._containers(f"{KERNEL_LABEL}={kernel_id}"):
+            self._remove(container["Id"])
         self._cgroups.pop(kernel_id, None)
 
     def oom_kills(self, sandbox: Sandbox) -> int:
@@ -136,17 +151,21 @@ class DockerRuntime(Runtime):
 
     def sweep(self, is_known: Callable[[str], bool]) -> None:
         """Remove what a killed agent left half made, and networks that nobody uses."""
+        for container in self._containers():
+            if not is_known(container["Labels"].get(KERNEL_LABEL, "")):
+                self._remove(container["Id"])
         with reaching_engine():
-            ours = {"label": f"{AGENT_LABEL}={self._agent_id}"}
-            for container in self.api.containers(all=True, filters=ours):
-                if not is_known(container["Labels"].get(KERNEL_LABEL, "")):
-                    self._remove(container["Id"])
             self._networks.tidy()
 
     def close(self) -> None:
         with suppress(SlotsError), reaching_engine():
             self._networks.tidy(spare_recent=False)
         self._client.close()
+
+    def _containers(self, *labels: str) -> list[dict[str, Any]]:
+        ours = {"label": [f"{AGENT_LABEL}={self._agent_id}", *labels]}
+        with reaching_engine():
+            return self.api.containers(all=True, filters=ours)
 
     def _name(self, kernel_id: str) -> str:
         return f"jupyter-slots-{self._agent_id[:8]}-{kernel_id}"

@@ -14,7 +14,7 @@ from ...core.channels import CHANNELS, IpcEndpoint
 from ...core.plan import Identity
 
 SOCKET_STEM = "channel"
-SCRIPTS = ("supervisor.sh", "launch.sh")
+SCRIPTS = ("supervisor.sh", "launch.sh", "preloader.py")
 MAX_SOCKET_PATH = 103  # on macOS; Linux allows 107
 _SHORT = Path("/tmp")
 _MEMORY = Path("/dev/shm")
@@ -84,16 +84,17 @@ class KernelFolder:
         return []
 
     @contextmanager
-    def open(self, name: str) -> Iterator[BinaryIO]:
+    def open(self, name: str, *, append: bool = False) -> Iterator[BinaryIO]:
         """A plain file of the shared folder. Raises `OSError` for a link, a pipe or a device."""
         if not self.is_ours:
             raise FileNotFoundError(self.root)
-        descriptor = os.open(self.shared / name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        access = os.O_WRONLY | os.O_APPEND if append else os.O_RDONLY
+        descriptor = os.open(self.shared / name, access | os.O_NOFOLLOW | os.O_NONBLOCK)
         try:
             found = os.fstat(descriptor)
             if not stat.S_ISREG(found.st_mode) or found.st_nlink > 1:
                 raise OSError(f"{name} is not a plain file")
-            with open(descriptor, "rb", closefd=False) as file:
+            with open(descriptor, "ab" if append else "rb", closefd=False) as file:
                 yield file
         finally:
             os.close(descriptor)

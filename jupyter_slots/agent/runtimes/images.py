@@ -42,25 +42,25 @@ class Images:
             tags = {tag for image in self._api.images() for tag in image.get("RepoTags") or ()}
         return sorted(tag for tag in tags if not tag.startswith((HOST_REPOSITORY, "<none>")))
 
-    def has(self, image: str) -> bool:
+    def id_of(self, image: str) -> str | None:
         if not _REFERENCE.fullmatch(image) or ".." in image:
             raise SlotsError(f"{image!r} is not an image's name. Write it like python:3.12.")
         with reaching_engine(), suppress(NotFound):
-            return bool(self._api.inspect_image(image))
-        return False
+            return str(self._api.inspect_image(image)["Id"])
+        return None
 
     def host_image(self) -> str:
         """Its name. It is made here the first time, so that there is nothing to pull."""
         archive = _host_archive()
         tag = hashlib.sha256(archive).hexdigest()[:12]
         with self._building, reaching_engine():
-            if not self.has(f"{HOST_REPOSITORY}:{tag}"):
+            if not self.id_of(f"{HOST_REPOSITORY}:{tag}"):
                 changes = [f"ENV PATH={DEFAULT_PATH}"]
                 self._api.import_image_from_data(archive, HOST_REPOSITORY, tag, changes=changes)
         return f"{HOST_REPOSITORY}:{tag}"
 
     async def ensure(self, image: str, report: Callable[[Progress | None], None]) -> None:
-        if await asyncio.to_thread(self.has, image):
+        if await asyncio.to_thread(self.id_of, image):
             return
         if (pull := self._pulls.get(image)) is None:
             pull = self._pulls[image] = _Pull(self._api, image, self._login(image))

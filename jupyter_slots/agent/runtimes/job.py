@@ -40,12 +40,18 @@ class Job:
         """A command may have been lost with the connection that it was sent on."""
         return self._sent_on != self.supervisor.connections and not self.state().started
 
-    def launch(self, plan: KernelPlan, log: LiveLog) -> None:
+    def launch(self, plan: KernelPlan, log: LiveLog, *, preload: bool) -> None:
         self._sent_on = self.supervisor.connections
         if not plan.inside:
             self.supervisor.remember(plan.key)
-        script = launch_script(plan, self.supervisor.sandbox, self._name)
+        script = launch_script(plan, self.supervisor.sandbox, self._name, preload=preload)
         self.supervisor.send("task" if plan.inside else "run", self._name, *log.settings(), script)
+
+    def warm(self, plan: KernelPlan, log: LiveLog, lifetime: float) -> None:
+        """Import what such a kernel needs, and start none."""
+        sandbox = self.supervisor.sandbox
+        script = launch_script(plan, sandbox, self._name, preload=True, spare_for=lifetime)
+        self.supervisor.send("run", self._name, *log.settings(), script)
 
     def signal(self, name: str) -> None:
         self.supervisor.send("signal", self._name, name)

@@ -12,35 +12,54 @@ from .base import Sandbox
 from .environments import conda_variables, is_python
 from .folder import SOCKET_STEM
 from .members import member_variables
+from .preloading import can_preload, preload_steps
 
 CURVE_PORTS = dict(zip(CHANNELS, range(61001, 61006), strict=True))
 """Inside the container, above the range from which Linux picks."""
 
 _SHELL_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 # The first makes ipykernel exit when its parent is not the server. The rest belong to a shell.
-_DROPPED = {"JPY_PARENT_PID", "PWD", "OLDPWD", "IFS", "_", "_folder", "_job", "_hooks"}
+_DROPPED = {
+    "JPY_PARENT_PID",
+    "PWD",
+    "OLDPWD",
+    "IFS",
+    "_",
+    "_folder",
+    "_job",
+    "_hooks",
+    "_supervisor",
+}
 
 
-def launch_script(plan: KernelPlan, sandbox: Sandbox, job: str) -> str:
-    """It holds the key and the variables, so it goes to the supervisor and nowhere else."""
+def launch_script(
+    plan: KernelPlan, sandbox: Sandbox, job: str, *, preload: bool, spare_for: float = 0
+) -> str:
+    """It holds the key and the variables, so it goes to the supervisor and nowhere else.
+
+    With `spare_for` it starts no kernel, only a preloader that waits for so many seconds.
+    """
     connection_file = f"{sandbox.secrets}/kernel-{plan.kernel_id}.json"
     argv, variables = _fill_in(plan, connection_file), _variables(plan, sandbox)
+    assignments = {f"{k}={v}": bool(_SHELL_NAME.fullmatch(k)) for k, v in variables.items()}
+    odd = [assignment for assignment, plain in assignments.items() if not plain]
     steps = [[".", f"{sandbox.folder}/launch.sh"], ["begin", sandbox.folder, job]]
     # `command` keeps the shell alive where a name is one of its read-only ones.
-    named = [name for name in variables if _SHELL_NAME.fullmatch(name)]
-    steps += [["command", "export", f"{name}={variables.pop(name)}"] for name in named]
-    if plan.kind == "interactive":
+    steps += [["command", "export", each] for each, plain in assignments.items() if plain]
+    if plan.kind == "interactive" and not spare_for:
         steps.append(["write_secret", connection_file, _connection_info(plan, sandbox)])
-    steps.append(["enter", plan.cwd] if plan.cwd else ["enter_home"])
-    steps.append(["activate", argv[0]])
+    steps += [["enter", plan.cwd] if plan.cwd else ["enter_home"], ["activate", argv[0]]]
     if sandbox.layered:
         steps.append(["use_layer"])
         if plan.catalogued and is_python(argv[0]):
             argv[0] = f"{sandbox.folder}/layer/bin/python"
     if plan.bootstrap:
         steps.append(["bootstrap", f"{sandbox.secrets}/bootstrap.sh", plan.bootstrap])
-    odd = ["/usr/bin/env", "--", *(f"{k}={v}" for k, v in variables.items())] if variables else []
-    steps += [["require", argv[0]], ["become", *odd, *argv]]
+    steps.append(["require", argv[0]])
+    runner = ["/usr/bin/env", "--", *odd] if odd else []
+    if preload and can_preload(plan):
+        steps += preload_steps(plan, sandbox, job, runner, argv, variables, spare_for)
+    steps.append(["become", *runner, *argv])
     # In braces, the shell has read it all before any step could take from its input.
     return "{\n" + "\n".join(map(shlex.join, steps)) + "\n}"
 

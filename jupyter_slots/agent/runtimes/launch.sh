@@ -4,7 +4,8 @@
 
 # begin FOLDER JOB
 begin() {
-    _folder=$1 _job=$1/$2
+    _folder=$1 _job=$1/$2 _supervisor=$_leader
+    unset _leader
     echo $$ >"$_job.started"
     echo >&3
     exec 3>&-
@@ -75,6 +76,33 @@ require() {
     *) command -v -- "$1" >/dev/null ;;
     esac || fail 127 "The program $1 was not found where this kernel runs, or may not be run. \
 Check the command, and that its environment is installed there."
+}
+
+# preload LINE COMMAND...   Start preloader.py, with two pipes named for LINE.
+preload() {
+    _line=$1
+    shift
+    [ -p "$_line.answers" ] || command -p mkfifo -m 600 "$_line.requests" "$_line.answers" || return
+    exec 5<>"$_line.requests" 6<>"$_line.answers"
+    become "$@" "$_supervisor" >/dev/null 2>&1 &
+    exec 5>&- 6>&-
+}
+
+# fork_kernel LINE REQUEST   Exit as the forked kernel does, or return if none is forked.
+fork_kernel() {
+    [ -p "$1.answers" ] || return
+    # Opened in this order, the answers end at once unless a preloader holds them open.
+    # shellcheck disable=SC2094
+    exec 5<>"$1.requests" 6<>"$1.answers" 7<"$1.answers" 6>&-
+    printf '%s %s\n' $$ "$2" >&5
+    _forked=
+    while read -r _shell _answer <&7; do
+        [ "$_shell" = $$ ] || continue
+        [ "$_answer" = forked ] || exit "$_answer"
+        _forked=1
+    done
+    [ -z "$_forked" ] || exit 137
+    exec 5>&- 7<&-
 }
 
 become() {

@@ -18,6 +18,7 @@ from .environments import DEFAULT_PATH
 
 INTERFACE = "slots0"
 VXLAN_PORT = 4789
+_TUNNEL = "slots-vxlan"
 _FIRST_ADDRESS = IPv4Address("198.18.0.1")  # a range that no real network routes
 _MTU = 1400  # with its envelope, a packet still fits Ethernet and most clouds
 
@@ -68,18 +69,23 @@ def join_members(plan: KernelPlan, pid: int) -> None:
     rank = _rank(plan)
     inside = ["nsenter", f"--net=/proc/{pid}/ns/net"]
     table = [
-        f"fdb append {mac} dev {INTERFACE} dst {_resolve(member)} vni {_network_id(plan, peer)}"
+        f"fdb append {mac} dev {_TUNNEL} dst {_resolve(member)} vni {_network_id(plan, peer)}"
         for peer, member in enumerate(plan.members)
         if peer != rank
         for mac in (_mac(peer), "00:00:00:00:00:00")  # the second is for broadcasts
     ]
     device = (
-        f"link add {INTERFACE} netns {pid} address {_mac(rank)} mtu {_MTU} "
+        f"link add {_TUNNEL} netns {pid} address {_mac(rank)} mtu {_MTU} "
         f"type vxlan id {_network_id(plan, rank)} dstport {VXLAN_PORT} nolearning"
     )
-    address = f"address add {_FIRST_ADDRESS + rank}/23 dev {INTERFACE}"
+    # Without a bridge in front, Linux drops IP packets between two such devices on one machine.
+    interface = (
+        f"link add {INTERFACE} address {_mac(rank)} mtu {_MTU} up type bridge\n"
+        f"link set {_TUNNEL} master {INTERFACE} up\n"
+        f"address add {_FIRST_ADDRESS + rank}/23 dev {INTERFACE}"
+    )
     _add_device(device)
-    run_tool([*inside, "ip", "-batch", "-"], f"{address}\nlink set {INTERFACE} up")
+    run_tool([*inside, "ip", "-batch", "-"], interface)
     run_tool([*inside, "bridge", "-batch", "-"], "\n".join(table))
 
 

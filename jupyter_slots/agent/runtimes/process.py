@@ -1,9 +1,13 @@
 """Sandboxes that are plain processes, for machines without Docker. They isolate nothing."""
 
+import ctypes
 import os
 import subprocess
+import sys
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +31,7 @@ from .sources import prepare_source
 
 _MARK = "SLOTS_SANDBOX"  # inherited by every process, so that even a daemon can be found
 _REMOVAL_TIME = 10
+_PR_SET_CHILD_SUBREAPER = 36
 
 
 class _Confinement(Message):
@@ -107,6 +112,10 @@ class ProcessRuntime(Runtime):
                 for thread in psutil.Process(pid).threads():
                     os.sched_setaffinity(thread.id, grant.cores)
 
+    def hand_over(self, spare: Sandbox, folder: KernelFolder, grant: Grant) -> None:
+        if os.sched_getaffinity(spare.pid) != set(grant.cores):
+            self.resize(spare, folder, grant)
+
     def remove(self, kernel_id: str, folder: KernelFolder) -> None:
         root = self._roots.pop(kernel_id, 0)
         self.watchdog.limits.pop(root, None)
@@ -150,10 +159,19 @@ class ProcessRuntime(Runtime):
                 cwd="/",
                 env={"PATH": path, _MARK: plan.kernel_id},
                 start_new_session=True,
+                preexec_fn=_orphan_adopter(),
                 **account,
             )
         self._children[plan.kernel_id] = child
         return child.pid
+
+
+def _orphan_adopter() -> Callable[[], object] | None:
+    """Makes its caller the parent of orphans below it, so that a sandbox stays one tree."""
+    if sys.platform != "linux":
+        return None
+    # One C call and no lock, so it is safe between fork and exec.
+    return partial(ctypes.PyDLL(None).prctl, _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def _make_fifo(path: Path, stack: ExitStack) -> int:

@@ -69,6 +69,10 @@ class Supervisor:
         self.send("remember", key)
 
     @property
+    def connected(self) -> bool:
+        return self._pipes is not None
+
+    @property
     def oom_kills(self) -> int:
         return self._runtime.oom_kills(self.sandbox)
 

@@ -22,7 +22,7 @@ run() {
     true >"$folder/$1.started" || return
     printf '%s\n' "$6" | {
         [ -n "$apart" ] || set -m
-        $apart /bin/sh -s 2>&1
+        _leader=$$ $apart /bin/sh -s 2>&1
         code=$?
         signal "$1" KILL
         count_oom_kills

@@ -1,0 +1,196 @@
+"""Kernels that are forked from loaded imports, at a restart or in a spare sandbox."""
+
+import json
+
+import psutil
+import pytest
+
+from jupyter_slots.core.fields import new_id
+from jupyter_slots.core.messages import Heartbeat, Phase, Run
+from jupyter_slots.core.sizes import MIB
+from jupyter_slots.core.statuses import Cause
+from tests.agent.harness import IPYKERNEL, is_running
+from tests.agent.packages import PACKAGES, make_venv
+from tests.agent.piped import PipedSite
+from tests.waiting import wait_for
+
+# Its parent is a preloader that was told to wait, as only a spare's is.
+FORKED_FROM_SPARE = "import psutil; float(psutil.Process().parent().cmdline()[-2]) > 0"
+PORTRAIT = """
+import json, os, random, resource, signal, sys, threading
+shell = get_ipython()
+print(json.dumps({
+    "variables": dict(os.environ),
+    "folder": [os.getcwd(), shell.starting_dir, str(_dh[0])],
+    "notebook": __session__,
+    "startup": STARTED_IN,
+    "search": sys.path,
+    "python": [sys.executable, sys.prefix, sys.argv[:-1], str(sys.flags)],
+    "count": shell.execution_count,
+    "names": sorted(dir()),
+    "leads its group": os.getpgid(0) == os.getpid(),
+    "signals": [str(signal.getsignal(s)) for s in (signal.SIGQUIT, signal.SIGTERM, signal.SIGPIPE)],
+    "limits": [len(os.sched_getaffinity(0)), resource.getrlimit(resource.RLIMIT_NOFILE)],
+    "input": os.readlink("/proc/self/fd/0"),
+    "chance": random.random(),
+}))
+"""
+
+
+@pytest.fixture
+def site(make_site, runtime):
+    return make_site(**runtime, warm_kernels=2)
+
+
+def warm_folders(site, count=1):
+    """Wait until so many spares have done their imports."""
+
+    def ready():
+        runs = [path for path in site.state.glob("run/*") if not has_record(site, path.name)]
+        found = [path for path in runs if (path / "io" / f"{path.name}.0.exit").exists()]
+        return len(found) == count and found
+
+    return wait_for(ready)
+
+
+def has_record(site, sandbox_id):
+    return any(sandbox_id in path.read_text() for path in site.state.glob("kernels/*.json"))
+
+
+def warmed(site, **fields):
+    """The folder of a spare for plans with these fields."""
+    site.stop(site.reach(site.launch(**fields), Phase.RUNNING))
+    return warm_folders(site)[0]
+
+
+def sandbox_of(site, plan):
+    return site.reach(plan, Phase.RUNNING).endpoint.path.split("/")[-3]
+
+
+def test_a_claimed_kernel_cannot_be_told_from_a_cold_one(site, make_site, runtime):
+    startup = site.home / ".ipython/profile_default/startup"
+    (there := site.home / "there").mkdir()
+    spare = warmed(site, variables={"JPY_SESSION_NAME": "first.ipynb"})
+    startup.mkdir(parents=True, exist_ok=True)
+    (startup / "mine.py").write_text("import os; STARTED_IN = os.getcwd()")
+
+    plan = site.launch(cwd=str(there), variables={"JPY_SESSION_NAME": "second.ipynb"})
+    warm = json.loads(site.evaluate(plan, PORTRAIT))
+    assert site.evaluate(plan, FORKED_FROM_SPARE) == "True"
+    assert sandbox_of(site, plan) == spare.name
+    assert (warm["notebook"], warm["startup"]) == ("second.ipynb", str(there))
+    wait_for(lambda: plan.kernel_id in site.all(Heartbeat)[-1].measurements.kernels)
+
+    plain = make_site(**runtime, fast_restart=False)
+    plain.send(Run(plan=(twin := plan.model_copy(update={"kernel_id": new_id()}))))
+    cold = json.loads(plain.evaluate(twin, PORTRAIT))
+    for portrait, kernel_id in ((warm, plan.kernel_id), (cold, twin.kernel_id)):
+        assert portrait["variables"].pop("SLOTS_KERNEL_ID") == kernel_id
+        for name in ("HOSTNAME", "OLDPWD", "SLOTS_SANDBOX"):
+            portrait["variables"].pop(name, None)
+    assert warm.pop("chance") != cold.pop("chance")
+    assert warm == cold
+
+
+def test_a_claimed_kernel_gets_its_own_cores_and_outlives_the_agent(site):
+    spare = warmed(site)
+    site.reach(site.launch("sleep", "600"), Phase.RUNNING)  # on the core that the spare had
+    plan = site.launch()
+    cores = site.reach(plan, Phase.RUNNING).cores
+    assert sandbox_of(site, plan) == spare.name
+    with site.client(plan) as client:
+        wait_for(lambda: client.run("import os; os.sched_getaffinity(0)") == str(set(cores)))
+        unclaimed = warm_folders(site)[0]
+        site.leave()
+        assert not unclaimed.exists()
+        site.start()
+        wait_for(lambda: site.offer.ready)
+        assert client.run("os.getpid() > 0") == "True"
+    assert site.stop(plan).cause == Cause.STOPPED
+    assert not spare.exists()
+
+
+def test_a_spare_serves_only_its_own_user_variables_and_size(make_site):
+    site = make_site(runtime="process", warm_kernels=4)
+    spare = warmed(site)
+    for fields in ({"user": "eve"}, {"variables": {"TOKEN": "x"}}, {"mem": 400}):
+        assert sandbox_of(site, site.launch(**fields)) != spare.name
+    first, second = site.launch(), site.launch()
+    assert [sandbox_of(site, plan) for plan in (first, second)].count(spare.name) == 1
+
+
+def test_spares_are_counted_bounded_and_give_way(make_site):
+    memory = {"MemoryPlugin": {"capacity": "1000M"}}
+    site = make_site(runtime="process", warm_kernels=2, settings=memory)
+    for user in ("ada", "bob", "eve"):
+        site.stop(site.reach(site.launch(user=user), Phase.RUNNING))
+    warm_folders(site, 2)
+    wait_for(lambda: site.all(Heartbeat)[-1].warm["mem"] == 600 * MIB)
+    site.reach(site.launch("sleep", "600", mem=500), Phase.RUNNING)
+    [last] = warm_folders(site, 1)
+    site.reach(site.launch("sleep", "600", mem=500), Phase.RUNNING)
+    wait_for(lambda: not last.exists() and not site.all(Heartbeat)[-1].warm)
+
+
+def test_what_was_installed_meanwhile_is_seen_and_only_then_is_it_loaded_again(site):
+    python = make_venv(prefix := site.folder / "env", with_ours=True)
+    (prefix / PACKAGES / "early.pth").write_text("import early")
+    (early := prefix / PACKAGES / "early.py").write_text("VERSION = 1")
+    argv = [str(python), *IPYKERNEL[1:]]
+    spare = warmed(site, argv=argv)
+
+    (outside := site.folder / "outside").mkdir()
+    (outside / "editable.py").write_text("VERSION = 2")
+    (prefix / PACKAGES / "editable.pth").write_text(str(outside))
+    plan = site.launch(argv=argv)
+    assert site.evaluate(plan, "import editable; editable.VERSION") == "2"
+    assert sandbox_of(site, plan) != spare.name
+
+    loaded = site.evaluate(plan, "import os; os.getppid()")
+    (outside / "notes.txt").touch()
+    plan = site.restart(plan)
+    assert site.evaluate(plan, "import os; os.getppid()") == loaded
+    early.write_text("VERSION = 33")
+    plan = site.restart(plan)
+    assert site.evaluate(plan, "import early; early.VERSION") == "33"
+    (prefix / PACKAGES / "late.pth").write_text("import os; os.environ['LATE'] = 'seen'")
+    plan = site.restart(plan)
+    assert site.evaluate(plan, "import os; print(os.environ['LATE'])") == "seen"
+
+
+def test_a_kernel_ends_with_its_preloader_and_starts_again_with_a_new_one(make_site):
+    site = make_site(runtime="process")
+    plan = site.launch()
+    kernel = psutil.Process(int(site.evaluate(plan, "import os; os.getpid()")))
+    kernel.parent().kill()
+    assert site.reach(plan, Phase.EXITED).exit.code == 137
+    wait_for(lambda: not kernel.is_running() or kernel.status() == psutil.STATUS_ZOMBIE)
+    plan = site.restart(plan)
+    with site.client(plan) as client:
+        client.send("held = b'x' * 400 * 2**20; import time; time.sleep(600)")
+        assert site.reach(plan, Phase.EXITED).exit.cause == Cause.OUT_OF_MEMORY
+
+
+def test_an_environment_without_ipykernel_says_so(make_site):
+    site = make_site(runtime="process")
+    plan = site.launch(argv=[str(make_venv(site.folder / "env")), *IPYKERNEL[1:]])
+    assert "No module named ipykernel_launcher" in site.reach(plan, Phase.EXITED).exit.message
+
+
+def test_a_spare_is_given_up_after_its_time(make_site):
+    site = make_site(runtime="process", warm_kernels=1, warm_lifetime=3)
+    site.stop(site.reach(site.launch(), Phase.RUNNING))
+    spare = wait_for(lambda: list(site.state.glob("run/*")))[0]
+    wait_for(lambda: not spare.exists() and not is_running(spare.name))
+
+
+@pytest.mark.slow
+def test_the_spare_of_a_killed_agent_ends_by_itself(make_site, runtime):
+    site = make_site(kind=PipedSite, **runtime, warm_kernels=1, warm_lifetime=15)
+    shared = warmed(site) / "io"
+    site.kill()
+    waiting = [p for p in psutil.process_iter(["cmdline"]) if "75.0" in (p.info["cmdline"] or ())]
+    [preloader] = [p for p in waiting if p.environ().get("SLOTS_KERNEL_ID") == shared.parent.name]
+    wait_for(lambda: not preloader.is_running() or preloader.status() == "zombie", 180)
+    site.start()
+    assert not shared.exists()
