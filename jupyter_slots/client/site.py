@@ -49,7 +49,7 @@ class SiteMethods(ABC):
     def pages(self, path: str, returns: type[Page[T]], **filters: object) -> Iterator[T]: ...
 
     def check_presets(
-        self, slots: Mapping[str, object] | None = None, **choices: str | None
+        self, slots: Mapping[str, object] | None = None, **choices: str | bool | None
     ) -> PresetCheck:
         """`slots` is a custom size. Choose `group`, `scaling_group`, `environment`, `replacing`."""
         size = ",".join(f"{name}={amount}" for name, amount in (slots or {}).items())

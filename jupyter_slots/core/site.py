@@ -15,6 +15,8 @@ from .slots import CPU, CUDA_DEVICE, CUDA_SHARES, MEM, ROCM_DEVICES, SCRATCH, Sl
 
 DEFAULT = "default"
 """The name of the domain, the policy and the scaling group that every site has."""
+HUB = "jupyterhub"
+"""Who manages the users and groups that were made on first sight."""
 MAX_ENTRIES = 20_000
 MAX_PENDING = 100_000
 LOWEST_ID = 500
@@ -165,6 +167,13 @@ class Group(Input):
     """The service that made it. `apply` keeps such an entry, although the file lacks it."""
 
 
+class Membership(Input):
+    """What JupyterHub says of a user. The manager keeps it up; leave it out of a site file."""
+
+    groups: Names = []
+    removed: bool = False
+
+
 class User(Input):
     description: Label = ""
     domain: EntryName = DEFAULT
@@ -184,6 +193,7 @@ class User(Input):
     gids: Annotated[list[Gid], Field(max_length=1000), BeforeValidator(_as_list)] = []
     """Further groups that their files and processes belong to."""
     home: Home | None = None
+    hub: Membership | None = None
     managed_by: Name | None = None
     """The service that made it. `apply` keeps such an entry, although the file lacks it."""
 

@@ -91,6 +91,8 @@ class CheckRequest(Input):
         dict[str, Decimal], PlainValidator(_read_size), WithJsonSchema({"type": "string"})
     ] = {}
     """A size to check too, like `cpu=2,mem=4G`. It overrides the default preset's slots."""
+    server: bool = False
+    """Ask for a user's own Jupyter server, not for a kernel."""
     replacing: Id | None = None
     """A session of the caller's, to count as ended."""
 

@@ -98,8 +98,18 @@ class APIHandler(JSONHandler):
         method, body = route.method, bytes(self._body)
         header = self.request.headers.get("Authorization", "")
 
+        scheme, _, token = header.partition(" ")
+        hub = self._service.hub if scheme.lower() in ("bearer", "token") else None
+        bearer = await hub.identify(token) if hub else None
+
         def enter(manager: Manager) -> dict[str, Any]:
-            caller = manager.tenancy.authenticate(header, method, target, body)
+            tenancy = manager.tenancy
+            if bearer is None:
+                caller = tenancy.authenticate(header, method, target, body)
+            else:
+                caller = tenancy.authenticate_bearer(
+                    bearer.user, bearer.key, is_admin=bearer.is_admin
+                )
             self._permit(route, caller)
             return self._arguments(route, caller, names, body)
 

@@ -96,7 +96,7 @@ def test_a_policy_bounds_each_request(bench, share):
     bench.pass_time(601)
     agent.beat(idle_for=601)
     bench.pass_time(2)
-    assert bench.until(session, "TERMINATED").cause == "idle"
+    assert wait_for(lambda: bounded.session(session.id).ending).cause == "idle"
 
 
 def test_only_so_many_may_wait(bench, share):

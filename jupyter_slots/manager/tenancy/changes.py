@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from ...core.errors import ConflictError, InvalidError
 from ...core.fields import Input
-from ...core.site import Site, noun_of
+from ...core.site import HUB, Site, User, noun_of
 from ...core.site_checks import Problem, find_problems, no_such, references
 from ...core.site_views import Applied, Change
 from ...core.statuses import Cause, Status
@@ -32,6 +32,10 @@ def apply_site(manager: "Manager", caller: Caller, site: Site, *, dry_run: bool)
         kind: {n: e for n, e in getattr(old, kind).items() if e.managed_by} | getattr(site, kind)
         for kind in ("users", "groups")
     }
+    for name, user in old.users.items():
+        if user.hub is not None:
+            entry = kept["users"].get(name, User(managed_by=HUB))
+            kept["users"][name] = entry.model_copy(update={"hub": user.hub})
     return change_site(manager, caller, site.model_copy(update=kept), dry_run=dry_run)
 
 
@@ -110,7 +114,8 @@ def _obstacles(
     manager: "Manager", caller: Caller, new: Directory, changes: list[Change]
 ) -> Iterator[str]:
     user = new.users.get(caller.user)
-    if user is None or not user.active or (caller.role == "admin" and user.role != "admin"):
+    was_admin = manager.tenancy.user(caller.user).role == "admin"
+    if user is None or not user.active or (was_admin and user.role != "admin"):
         yield f"This would lock you out. Keep {caller.user!r} as an active {caller.role}."
     removed = [
         (change.kind, change.name)

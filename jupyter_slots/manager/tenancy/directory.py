@@ -21,8 +21,9 @@ class Directory:
         self.domains = {DEFAULT: Domain(), **site.domains}
         self.policies = {DEFAULT: Policy(), **site.policies}
         self.scaling_groups = {DEFAULT: ScalingGroup(), **site.scaling_groups}
-        admin = site.users.get(owner, User()).model_copy(update={"role": "admin", "active": True})
-        self.users = {**site.users, owner: admin}
+        users = {name: _with_hub(user, site) for name, user in site.users.items()}
+        admin = users.get(owner, User()).model_copy(update={"role": "admin", "active": True})
+        self.users = {**users, owner: admin}
 
         self.presets = presets_of(site)
         self.default_preset = self.settings.default_preset or (
@@ -72,3 +73,15 @@ class Directory:
             user_weights={name: user.weight for name, user in self.users.items()},
             group_weights={name: group.weight for name, group in self.groups.items()},
         )
+
+
+def _with_hub(user: User, site: Site) -> User:
+    if user.hub is None:
+        return user
+    known = [
+        g for g in user.hub.groups if g in site.groups and site.groups[g].domain == user.domain
+    ]
+    groups = list(dict.fromkeys([*user.groups, *known]))
+    return user.model_copy(
+        update={"groups": groups, "active": user.active and not user.hub.removed}
+    )

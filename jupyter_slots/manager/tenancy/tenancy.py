@@ -5,7 +5,7 @@ from decimal import Decimal
 from typing import TYPE_CHECKING
 
 from ... import __version__
-from ...core.errors import RefusedError, UnauthenticatedError
+from ...core.errors import ConflictError, RefusedError, UnauthenticatedError
 from ...core.requests import SessionRequest
 from ...core.signing import Signature
 from ...core.site import Site, User
@@ -33,6 +33,11 @@ class Tenancy:
         self.owner = own_identity()
         self.directory = self.directory_of(load_site(manager.db))
         self.keypairs = Keypairs(manager, self.owner.name)
+        if manager.config.personal and self.hub_members():
+            raise ConflictError(
+                f"{manager.config.state_dir} belongs to JupyterHub's slots service. Start the Hub, "
+                "or set JUPYTER_SLOTS_STATE_DIR to another folder."
+            )
         self.accounts = Accounts(manager)
         warn_of_network_file(manager.config.database_url)
 
@@ -52,6 +57,16 @@ class Tenancy:
             self._gate.check_rate(name, self.directory.settings.requests_per_second)
         self._gate.check_nonce(signature, method)
         return Caller(name, user.role, user.domain, signature.access_key)
+
+    def authenticate_bearer(self, name: str, key: str, *, is_admin: bool) -> Caller:
+        """One for whom JupyterHub vouches. The role is the token's, never the site's."""
+        user = self.user(name)
+        self._gate.check_rate(name, self.directory.settings.requests_per_second)
+        return Caller(name, "admin" if is_admin else "user", user.domain, key)
+
+    def hub_members(self) -> list[str]:
+        users = self.directory.site.users
+        return [name for name, user in users.items() if user.hub and not user.hub.removed]
 
     def user(self, name: str) -> User:
         """One who may use the site."""
