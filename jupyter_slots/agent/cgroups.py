@@ -132,7 +132,17 @@ class Cgroup:
             yield from (f for f in (folder, *folder.parents) if os.path.exists(f / "cgroup.procs"))
 
     def _figure(self, controller: str, name: str) -> int | None:
-        return _integer(_read(self.folder(controller), name))
+        """It is read many times a second, so with the fewest system calls."""
+        if not (folder := self.folder(controller)):
+            return None
+        try:
+            descriptor = os.open(f"{folder}/{name}", os.O_RDONLY)
+            try:
+                return int(os.read(descriptor, 64))
+            finally:
+                os.close(descriptor)
+        except (OSError, ValueError):
+            return None
 
     def _table(self, controller: str, name: str) -> dict[str, int]:
         rows = re.findall(r"^(\S+) (\d+)$", _read(self.folder(controller), name) or "", re.M)

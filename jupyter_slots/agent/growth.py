@@ -15,6 +15,7 @@ ASK_AGAIN_AFTER = 0.05
 PATIENCE = 10.0
 
 _INTERVAL, _QUICK_INTERVAL = 0.1, 0.01
+_INTERVAL_EACH = 0.006  # with many kernels, each is looked at less often
 _QUICK_FOR = 2.0
 _REPEAT = 1.0  # a question is lost if the manager is not connected
 
@@ -27,6 +28,7 @@ class _Watch:
     braked: bool = False
     used: int = 0
     is_held: bool = False
+    lively_until: float = 0
     asked_at: float | None = None
     sent_at: float = 0
     ask_from: float = 0
@@ -58,6 +60,7 @@ class Growth:
                 self.refuse(kernel_id)
         else:
             self._watches[kernel_id] = watch = _Watch(brake, limit, revision)
+            watch.lively_until = time.monotonic() + _QUICK_FOR
             watch.set_brake(True)
             self._any.set()
 
@@ -73,23 +76,26 @@ class Growth:
                 watch.set_brake(False)
 
     async def run(self) -> None:
-        quick_until = 0.0
+        next_round = 0.0
         while await self._any.wait():
-            if self.look(now := time.monotonic()):
-                quick_until = now + _QUICK_FOR
-            await asyncio.sleep(_QUICK_INTERVAL if now < quick_until else _INTERVAL)
+            now = time.monotonic()
+            if everyone := now >= next_round:
+                next_round = now + max(_INTERVAL, _INTERVAL_EACH * len(self._watches))
+            self.look(now, everyone)
+            lively = any(now < watch.lively_until for watch in self._watches.values())
+            await asyncio.sleep(_QUICK_INTERVAL if lively else next_round - now)
             if not self._watches:
                 self._any.clear()
 
-    def look(self, now: float) -> bool:
-        """Ask for whoever needs more. True if anybody's use is rising."""
-        rising = False
+    def look(self, now: float, everyone: bool = True) -> None:
+        """Ask for whoever needs more: of all, or of those whose use has just risen."""
         for kernel_id, watch in list(self._watches.items()):
-            before = watch.used
-            watch.used, watch.is_held = watch.brake.look(watch.limit, NEAR * watch.limit)
-            rising |= watch.used > before + MIB
-            self._judge(kernel_id, watch, now)
-        return rising
+            if everyone or now < watch.lively_until:
+                before = watch.used
+                watch.used, watch.is_held = watch.brake.look(watch.limit, NEAR * watch.limit)
+                if watch.used > before + MIB:
+                    watch.lively_until = now + _QUICK_FOR
+                self._judge(kernel_id, watch, now)
 
     def _judge(self, kernel_id: str, watch: _Watch, now: float) -> None:
         near = watch.used >= NEAR * watch.limit

@@ -6,7 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 Pair = tuple[int, int]
 SHORTEST_SPAN = 0.1  # CPU time advances in ticks, so a rate over less is noise
+_IDLE_CPU, _IDLE_FOR = 0.005, 10
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,7 @@ class KernelMeter(Meter):
         self.cgroup = cgroup if named and cgroup != Cgroup.of(proc=proc) else None
         self.pid = pid if self.cgroup or not container_id else None
         self.last = Usage()
+        self._read = Counters(), 0.0
         self._totalled = time.monotonic()
         self._cpu_seconds = self.cgroup.cpu_seconds() if self.cgroup else None
 
@@ -121,17 +123,27 @@ class KernelMeter(Meter):
         return self.pid is not None and pid in table.tree(self.pid)
 
     def _counters(self, engine: "APIClient | None", table: ProcessTable) -> Counters:
-        if (group := self.cgroup) and (mem := group.memory()) is not None:
-            network = _own_network(self.pid) if self._container_id else None
-            seconds, peak = group.cpu_seconds(), group.memory_peak()
-            disk = group.io_bytes() or _disk_bytes(group.pids())
-            return Counters(seconds, mem, peak, disk, network)
+        if self.cgroup and (counters := self._cgroup_counters(self.cgroup)):
+            return counters
         if self._container_id and engine:
             with suppress(OSError):
                 return docker_counters(_stats(engine, self._container_id))
         elif self.pid:
             return _tree_counters(table.tree(self.pid))
         return Counters()
+
+    def _cgroup_counters(self, group: Cgroup) -> Counters | None:
+        seconds, now, (known, then) = group.cpu_seconds(), time.monotonic(), self._read
+        # Little else can change without using the CPU, and most kernels are idle most of the time.
+        idle = seconds and known.cpu_seconds and 0 <= seconds - known.cpu_seconds < _IDLE_CPU
+        if idle and now - then < _IDLE_FOR:
+            return replace(known, cpu_seconds=seconds)
+        if (mem := group.memory()) is None:
+            return None
+        network = _own_network(self.pid) if self._container_id else None
+        disk = group.io_bytes() or _disk_bytes(group.pids())
+        self._read = Counters(seconds, mem, group.memory_peak(), disk, network), now
+        return self._read[0]
 
 
 def owner_finder(meters: Mapping[str, KernelMeter], proc: Path) -> Callable[[int], str | None]:
