@@ -10,8 +10,13 @@ import shutil
 import statistics
 import sys
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
+import docker
+import psutil
+
+from jupyter_slots.agent.runtimes.docker import AGENT_LABEL, KERNEL_LABEL
+from jupyter_slots.core.sizes import format_size
 from tests.provisioner.frontend import Server
 from tests.site import Site
 from tests.testbed.engine import Engine, running_engine
@@ -48,13 +53,67 @@ def take_turns(measure, rounds):
     return [times[kernel][1:] for kernel in KERNELS]
 
 
-def cold_start(server, site, rounds):
+class Containers:
+    """The processes in a site's containers, whether they serve a session or lie spare."""
+
+    def __init__(self, server, site):
+        self.engine = docker.APIClient(site.variables["DOCKER_HOST"])
+        assert server.open().run("1").status == "ok"
+        label = f"{KERNEL_LABEL}={site.sessions()[0].kernels[0].id}"
+        [container] = self.engine.containers(filters={"label": label})
+        self.filters = {"label": f"{AGENT_LABEL}={container['Labels'][AGENT_LABEL]}"}
+        empty(server, site)
+
+    def processes(self):
+        found = self.engine.containers(filters=self.filters)
+        tables = [self.engine.top(container, "-o pid,comm")["Processes"] for container in found]
+        return [psutil.Process(int(row[0])) for table in tables for row in table]
+
+    def are_at_rest(self):
+        def work_done():
+            return {process.pid: process.cpu_times() for process in self.processes()}
+
+        with suppress(psutil.Error, docker.errors.APIError):
+            before = work_done()
+            time.sleep(0.3)
+            return before and before == work_done()
+
+    def memory(self):
+        return sum(process.memory_full_info().pss for process in self.processes())
+
+
+def empty(server, site):
+    server.shut_down_kernels()
+    wait_for(lambda: not site.sessions())
+
+
+def start(server, site, rounds, spares=None):
     def measure(kernel):
+        if spares:
+            wait_for(spares.are_at_rest)
         seconds, cell = timed(lambda: server.open(kernel=kernel).run("print(1 + 1)"))
         assert cell.stdout == "2", cell.error
         assert [s.kernels[0].runtime for s in site.sessions()] == ["docker"] * (kernel != "python3")
-        server.shut_down_kernels()
-        wait_for(lambda: not site.sessions())
+        empty(server, site)
+        return seconds
+
+    return take_turns(measure, rounds)
+
+
+def restart(server, rounds, containers):
+    notebooks = {kernel: server.open(kernel=kernel) for kernel in KERNELS}
+
+    def restart_and_run(kernel):
+        notebooks[kernel].restart()
+        notebooks[kernel].socket.shutdown()
+        notebooks[kernel] = notebooks[kernel].another_tab()  # JupyterLab reconnects too
+        return notebooks[kernel].run("print('x' in dir())")
+
+    def measure(kernel):
+        notebooks[kernel].run("x = 1")
+        wait_for(containers.are_at_rest)
+        seconds, cell = timed(lambda: restart_and_run(kernel))
+        assert cell.stdout == "False", cell.error
         return seconds
 
     return take_turns(measure, rounds)
@@ -98,29 +157,49 @@ def serving(site, *options):
         server.stop()
 
 
+def cold(site, rounds):
+    with serving(site) as server:
+        yield report("cold start to first result", 1.8, start(server, site, rounds))
+
+
+def relay(site, rounds):
+    with serving(site) as server:
+        yield report("round trip", 1.2, cell(server, "1 + 1", 0, 10 * rounds))
+        yield report("100 MB of output", 1.3, cell(server, OUTPUT, 10**8 - 1, rounds))
+    (site.folder / "no_nagle.py").write_text(NO_NAGLE)
+    with serving(site, f"--config={site.folder / 'no_nagle.py'}") as server:
+        yield report("round trip, Nagle off", 1.2, cell(server, "1 + 1", 0, 50 * rounds))
+
+
+def warm(site, rounds):
+    with serving(site) as server:
+        containers = Containers(server, site)
+        yield report("warm start to first result", 0.33, start(server, site, rounds, containers))
+        wait_for(containers.are_at_rest)
+        memory = containers.memory()
+        yield report("restart to first result", 0.6, restart(server, rounds, containers))
+        print(f"The spare kernel held {format_size(memory)} (PSS).")
+
+
 def main():
+    parts = {part.__name__: part for part in (cold, relay, warm)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--only", choices=parts)
     parser.add_argument("--rounds", type=int, default=11, help="starts and large outputs of each")
-    rounds = max(2, parser.parse_args().rounds)
+    args = parser.parse_args()
+    met = []
     with ExitStack() as stack:
-        folder = short_folder()
-        stack.callback(shutil.rmtree, folder, ignore_errors=True)
         if not (docker_host := running_engine()):
             engine = Engine(short_folder())
             stack.callback(engine.remove)
             docker_host = engine.start().docker_host
-        site = stack.enter_context(Site(folder, docker_host))
-
         print(f"{'ms: median (quartiles)':<28}{'plain':>26}{'slots':>26}   ratio  target")
-        with serving(site) as server:
-            met = [
-                report("cold start to first result", 1.8, cold_start(server, site, rounds)),
-                report("round trip", 1.2, cell(server, "1 + 1", 0, 10 * rounds)),
-                report("100 MB of output", 1.3, cell(server, OUTPUT, 10**8 - 1, rounds)),
-            ]
-        (folder / "no_nagle.py").write_text(NO_NAGLE)
-        with serving(site, f"--config={folder / 'no_nagle.py'}") as server:
-            met.append(report("round trip, Nagle off", 1.2, cell(server, "1 + 1", 0, 50 * rounds)))
+        for name in [args.only] if args.only else parts:
+            folder = short_folder()
+            stack.callback(shutil.rmtree, folder, ignore_errors=True)
+            traits = {"AgentConfig": {"warm_kernels": 0}} if name == "cold" else {}
+            with Site(folder, docker_host, traits=traits) as site:
+                met += parts[name](site, max(2, args.rounds))
     return 0 if all(met) else 1
 
 

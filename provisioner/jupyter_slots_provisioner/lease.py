@@ -30,6 +30,8 @@ from .news import Adopted, Bereaved, Deferred, Failed, News, Unreachable
 from .order import Order, size_of
 from .reunion import MissedOutput, find_earlier, has_died
 
+Report = Callable[[News], object]
+
 _GIVE_UP = 30 * 60  # by then the manager ends an unattended session itself
 
 log = logging.getLogger(__name__)
@@ -43,7 +45,7 @@ class Lease:
         client: Client,
         order: Order,
         key: str,
-        report: Callable[["Lease", News], object],
+        report: Report,
         *,
         defer_gpu: bool,
         reopening: bool,
@@ -54,7 +56,7 @@ class Lease:
         self.session_id: str | None = None
         self.key = key
         self._client, self._order = client, order
-        self._report = partial(report, self)
+        self._report = report
         self._defer_gpu, self._reopening, self._after = defer_gpu, reopening, after
         self._request: SessionRequest | None = None
         self._creating = threading.Lock()

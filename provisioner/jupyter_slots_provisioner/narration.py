@@ -17,6 +17,8 @@ from .standin import StandIn
 SLOW_START = 3
 """Seconds after which a start is worth a word, and `kernel_info` waits for it no longer."""
 
+VARIABLES_LOST = "Its variables were lost, and this cell runs in a new kernel."
+
 _EARLIER_CELL = (
     "This kernel outlived its server, and is still running a cell from before. "
     "This cell runs after it. Interrupt the kernel to stop both."
@@ -81,6 +83,9 @@ class Narrator:
             self._standin.tell(text, once_per_server=once_per_server)
         else:
             _print(text)
+
+    def mourn(self, text: str) -> None:
+        self.tell(f"{text} {VARIABLES_LOST}" if self._in_server else text)
 
     def pass_on(self, session: Session | None, *, running: bool = False) -> None:
         """Tell each notice once. One that is withdrawn before a cell has shown it never shows."""

@@ -119,12 +119,10 @@ class SlotsProvisioner(KernelProvisionerBase):
         return self.connection_info
 
     async def poll(self) -> int | None:
-        # Asked on the loop, so that a death's cause has reached the cell before Jupyter knows.
         return await self._on_loop(self._life.poll) if self._life else 0
 
     async def wait(self) -> int | None:
-        while (code := await self.poll()) is None:  # noqa: ASYNC110 (another thread sets it)
-            await asyncio.sleep(0.05)
+        code = await asyncio.wrap_future(self._life.exited) if self._life else 0
         self._launched = False
         return code
 
@@ -144,9 +142,11 @@ class SlotsProvisioner(KernelProvisionerBase):
     terminate = kill
 
     async def shutdown_requested(self, restart: bool = False) -> None:
-        # A request still on its way at the next launch would stop the new kernel.
-        if self._life:
-            await _briefly(self._life.shutdown_seen, 1)
+        if life := self._life:
+            # A request still on its way at the next launch would stop the new kernel.
+            await _briefly(life.shutdown_seen, 1)
+            # jupyter_client looks only ten times a second, which a restart would notice.
+            await _briefly(life.exited, 0.5)
 
     async def cleanup(self, restart: bool = False) -> None:
         life, self._launched = self._life, False

@@ -1,7 +1,6 @@
 """Stock JupyterLab, with our Lab extension turned off, in real Chromium."""
 
 import json
-import os
 
 from playwright.sync_api import expect
 
@@ -9,6 +8,7 @@ from tests.provisioner.conftest import SMALL
 from tests.provisioner.frontend import Server
 
 PATIENCE = 90_000
+NOTEBOOK_AREA = {"x": 290, "y": 32, "width": 952, "height": 176}
 
 
 def test_a_queued_notebook_says_why_survives_a_reload_and_then_runs(site, blocker, page, tmp_path):
@@ -33,7 +33,7 @@ def test_a_queued_notebook_says_why_survives_a_reload_and_then_runs(site, blocke
         expect(status).to_contain_text("(slots) | Idle", timeout=PATIENCE)
         run_cell(0)
         expect(status).to_contain_text("(slots) | Busy")
-        page.screenshot(path=os.environ.get("SCREENSHOT") or tmp_path / "queued.png")
+        page.screenshot(path=tmp_path / "queued.png", clip=NOTEBOOK_AREA)
 
         page.reload()
         expect(status).to_contain_text("(slots) | Busy", timeout=PATIENCE)

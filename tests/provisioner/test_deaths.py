@@ -56,7 +56,8 @@ def test_a_stopped_session_leaves_a_dormant_kernel_that_the_next_cell_wakes(serv
     cell = notebook.start(SLEEP)
     notebook.until(lambda: cell.stdout)
     [first] = site.sessions()
-    assert site.client.cancel(first.id).reason in notebook.finish(cell).error
+    site.client.cancel(first.id)
+    assert "This kernel was stopped by its owner." in notebook.finish(cell).error
     restarted(notebook)
     assert notebook.ask("history_request")["history"] == []
     wait_for(lambda: not site.sessions())

@@ -82,8 +82,8 @@ def test_a_cancelled_wait_ends_the_cell_and_the_next_cell_asks_again(server, sit
     cell = notebook.start("1")
     notebook.until(lambda: cell.display)
     queued = site.sessions()[1]
-    reason = site.client.cancel(queued.id).reason
-    assert reason in notebook.finish(cell).error
+    site.client.cancel(queued.id)
+    assert "stopped by its owner" in notebook.finish(cell).error
     assert len(site.sessions()) == 1
     blocker.shut_down()
     assert notebook.run("print(2)").stdout == "2"
