@@ -8,7 +8,7 @@ from typing import Any
 
 from .. import __version__
 from ..core.errors import SlotsError
-from ..core.machine import Finding, Offer
+from ..core.machine import Offer
 from ..core.messages import (
     Forget,
     FromAgent,
@@ -31,10 +31,10 @@ from .records import Record
 from .runtimes.folder import KernelFolder
 from .services import Services
 from .spares import Spares
+from .upkeep import Upkeep
 
 _WATCH_INTERVAL = 2.0
 _MEMORY_INTERVAL = 0.25
-_HEALTH_INTERVAL, _AILING_INTERVAL = 30.0, 3.0
 _ADOPTION_TIME = 5.0  # after it, a kernel that cannot be reached is reported from its record
 
 log = logging.getLogger(__name__)
@@ -53,15 +53,12 @@ class Agent:
         self._heartbeats: asyncio.Task[None] | None = None
         self._preparing: asyncio.Task[None] | None = None
         self._offered: Offer | None = None
-        self._ready = False
-        self._wanted_images: list[str] = []
-        self._image_findings: dict[str, Finding] = {}
 
     async def start(self) -> None:
         self._services = services = await asyncio.to_thread(
             self.services_class, self.config, self._say, personal=self.personal
         )
-        self._spares = Spares(services)
+        self._spares, self._upkeep = Spares(services), Upkeep(services, self._is_in_use)
         try:
             if not self.personal:
                 await services.access.start_gateway()
@@ -78,11 +75,11 @@ class Agent:
         self._spawn(services.growth.run())
         self._spawn(_repeat(self._watch_limits, lambda: _WATCH_INTERVAL))
         self._spawn(_repeat(self._watch_memory, lambda: _MEMORY_INTERVAL))
-        self._spawn(_repeat(self._check_health, self._health_interval))
+        self._spawn(_repeat(self._upkeep.check_health, self._upkeep.time_to_next_check))
 
     def connect(self, send: Callable[[FromAgent], None]) -> None:
         self.disconnect()
-        self._send, self._offered = send, self._offer()
+        self._send, self._offered = send, self._upkeep.offer()
         hello = Hello(
             version=__version__,
             name=self.config.name,
@@ -140,10 +137,8 @@ class Agent:
 
     def _add(self, record: Record) -> Kernel:
         host = self._kernels.get(record.inside or "")
-        kernel = self._kernels[record.kernel_id] = Kernel(
-            self._services, self._spares, record, host
-        )
-        return kernel
+        self._kernels[record.kernel_id] = Kernel(self._services, self._spares, record, host)
+        return self._kernels[record.kernel_id]
 
     def _run(self, plan: KernelPlan) -> None:
         kernel = self._kernels.get(plan.kernel_id) or self._add(Record.of(plan))
@@ -172,51 +167,18 @@ class Agent:
             if task:
                 task.cancel()
         self._heartbeats = self._spawn(_repeat(self._beat, lambda: welcome.heartbeat_interval))
-        self._wanted_images = welcome.images
         self._preparing = self._spawn(self._prepare(welcome))
 
     async def _prepare(self, welcome: Welcome) -> None:
-        machine = self._services.machine
-        if set(welcome.down_cores) != machine.host.down_cores:
-            await asyncio.to_thread(machine.set_down_cores, welcome.down_cores)
-        if not self._ready:
-            await self._sweep()
-        await self._pull_wanted_images()
-        self._ready = True
+        await self._upkeep.prepare(welcome)
         await self._beat()
 
-    async def _pull_wanted_images(self) -> None:
-        runtimes, findings = self._services.runtimes, {}
-        if runtimes.has_engine and self._wanted_images:
-            for image in self._wanted_images:
-                try:
-                    await runtimes.docker.images.ensure(image, lambda progress: None)
-                except SlotsError as error:
-                    findings[image] = Finding(subject="Images", level="warning", text=str(error))
-            await asyncio.to_thread(runtimes.list_images)
-        self._image_findings = findings
-
-    async def _sweep(self) -> None:
-        if self._services.runtimes.has_engine:
-            with suppress(SlotsError):
-                await asyncio.to_thread(self._services.runtimes.docker.sweep, self._is_live)
-
-    def _is_live(self, sandbox_id: str) -> bool:
+    def _is_in_use(self, sandbox_id: str) -> bool:
         """It is called from another thread."""
         if self._spares.owns(sandbox_id):
             return True
         records = (kernel.record for kernel in list(self._kernels.values()))
         return any(record.sandbox_id == sandbox_id and not record.gone for record in records)
-
-    async def _check_health(self) -> None:
-        services = self._services
-        await asyncio.to_thread(services.runtimes.discover, services.machine)
-        await self._sweep()
-        await asyncio.to_thread(services.logs.expire, self.config.log_lifetime)
-
-    def _health_interval(self) -> float:
-        ailing = any(finding.level == "error" for finding in self._offer().findings)
-        return _AILING_INTERVAL if ailing else _HEALTH_INTERVAL
 
     async def _watch_limits(self) -> None:
         for kernel in self._kernels.values():
@@ -234,19 +196,10 @@ class Agent:
 
     async def _beat(self) -> None:
         measurements = await asyncio.to_thread(self._services.machine.measure)
-        offer, activity = self._offer(), self._services.access.activity()
+        offer, warm = self._upkeep.offer(), self._spares.held
+        activity = self._services.access.activity()
         changed, self._offered = offer if offer != self._offered else None, offer
-        self._say(
-            Heartbeat(
-                offer=changed, measurements=measurements, activity=activity, warm=self._spares.held
-            )
-        )
-
-    def _offer(self) -> Offer:
-        offer = self._services.runtimes.describe(self._services.machine.offer())
-        findings = [*offer.findings, *self._image_findings.values()]
-        update = {"address": self._services.address, "ready": self._ready, "findings": findings}
-        return offer.model_copy(update=update)
+        self._say(Heartbeat(offer=changed, measurements=measurements, activity=activity, warm=warm))
 
     def _say(self, message: FromAgent) -> None:
         if self._send:

@@ -146,3 +146,12 @@ def test_an_engine_in_a_virtual_machine_gets_encrypted_loopback_channels(make_si
     listening = hosts[0].run("ss", "-Hltn", f"sport = {endpoint.ports['iopub']}")
     assert listening.split()[3].startswith("127.0.0.1:")
     assert site.reach(site.restart(plan), Phase.RUNNING).endpoint == endpoint
+
+
+def test_a_container_that_is_restarted_from_outside_has_vanished(docker_site, engine):
+    plan = docker_site.launch(argv=["sleep", "600"])
+    docker_site.reach(plan, Phase.RUNNING)
+    docker_site.leave()
+    containers_of(engine, plan)[0].restart(timeout=0)
+    docker_site.start()
+    assert docker_site.end(plan).cause == Cause.VANISHED

@@ -99,3 +99,31 @@ def test_a_version_2_group_is_made_beside_ours_under_the_delegated_one(tmp_path)
         "cgroup.procs": "4321",
     }
     assert KernelCgroup(Cgroup({"": Path(tmp_path, "elsewhere")}), "abc").folders == []
+
+
+def test_an_engine_on_another_machine_is_not_used(make_site):
+    site = make_site(docker_host="ssh://builder.invalid")
+    assert site.offer.runtimes == ["process"]
+    assert "cannot mount this machine's folders" in str(site.offer.findings)
+
+
+def test_a_folder_that_its_owner_has_nested_deep_is_removed(make_site):
+    site = make_site(runtime="process")
+    code = """
+import glob, os, sys
+os.chdir(glob.glob(sys.argv[1] + "/run/*/io")[0])
+for _ in range(1500):
+    os.mkdir("d")
+    os.chdir("d")
+os.chmod("..", 0o500)
+"""
+    assert site.end(site.launch(sys.executable, "-c", code, str(site.state))).code == 0
+    assert not list(site.state.glob("run/*"))
+
+
+def test_the_watchdog_finds_a_kernel_that_was_forked_after_a_restart(make_site):
+    site = make_site(runtime="process", use_cgroups=False)
+    site.evaluate(plan := site.launch(), "")
+    with site.client(plan := site.restart(plan)) as client:
+        client.send("import time; held = b'x' * 400 * 2**20; time.sleep(600)")
+        assert site.reach(plan, Phase.EXITED).exit.cause == Cause.OUT_OF_MEMORY

@@ -1,5 +1,6 @@
 """Kernels that are forked from loaded imports, at a restart or in a spare sandbox."""
 
+import itertools
 import json
 
 import psutil
@@ -194,3 +195,26 @@ def test_the_spare_of_a_killed_agent_ends_by_itself(make_site, runtime):
     wait_for(lambda: not preloader.is_running() or preloader.status() == "zombie", 180)
     site.start()
     assert not shared.exists()
+
+
+@pytest.mark.slow
+def test_the_debugger_stops_a_forked_kernel_at_a_breakpoint(site):
+    site.evaluate(plan := site.launch(mem=600), "")
+    with site.client(site.restart(plan)) as client:
+        numbers, jupyter = itertools.count(1), client.jupyter
+
+        def ask(command, **arguments):
+            request = {"type": "request", "seq": next(numbers), "command": command}
+            jupyter.control_channel.send(
+                jupyter.session.msg("debug_request", request | {"arguments": arguments})
+            )
+            return jupyter.get_control_msg(timeout=120)["content"].get("body")
+
+        ask("initialize", adapterID="", pathFormat="path", linesStartAt1=True)
+        ask("attach")
+        source = ask("dumpCell", code=(code := "a = 1\nb = 2"))["sourcePath"]
+        ask("setBreakpoints", source={"path": source}, breakpoints=[{"line": 2}])
+        ask("configurationDone")
+        client.send(code)
+        wait_for(lambda: jupyter.get_iopub_msg(timeout=120)["content"].get("event") == "stopped")
+        jupyter.control_channel.close()

@@ -9,8 +9,6 @@ from typing import Any
 
 from docker import APIClient, DockerClient
 from docker.errors import APIError, NotFound
-from docker.types import LogConfig
-from docker.types import Mount as DockerMount
 
 from ...core.channels import CurveEndpoint, LocalEndpoint
 from ...core.errors import SlotsError, UnavailableError
@@ -23,6 +21,15 @@ from ..devices import Grant
 from ..health import is_in_vm
 from . import members
 from .base import Pipes, Runtime, Sandbox
+from .container_options import (
+    SECRETS,
+    SHARED,
+    Options,
+    merged,
+    network_options,
+    owner_options,
+    supervisor_options,
+)
 from .engine import connect, explanation, reaching_engine
 from .environments import make_layer
 from .folder import KernelFolder
@@ -33,10 +40,7 @@ from .networks import Networks
 
 AGENT_LABEL = "org.jupyter.slots.agent"
 KERNEL_LABEL = "org.jupyter.slots.kernel"
-SHARED = "/run/slots"
-SECRETS = "/run/slots-secrets"
 _LIVE_OPTIONS = {"cpu_period", "cpu_quota", "cpuset_cpus", "mem_limit", "memswap_limit"}
-_OOM_COUNTERS = ["/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"]
 
 
 class DockerRuntime(Runtime):
@@ -106,7 +110,8 @@ class DockerRuntime(Runtime):
         container_id = sandbox.container_id or ""
         with reaching_engine():
             try:
-                if (state := self.api.inspect_container(container_id)["State"])["Running"]:
+                state = self.api.inspect_container(container_id)["State"]
+                if state["Running"] and state["Pid"] == sandbox.pid:
                     return self._attach_to_running(container_id)
             except NotFound:
                 return Exit(cause=Cause.VANISHED, message="Its container was removed.")
@@ -124,16 +129,14 @@ class DockerRuntime(Runtime):
             self.api.update_container(sandbox.container_id or "", **limits)
 
     def hand_over(self, spare: Sandbox, folder: KernelFolder, grant: Grant) -> None:
+        container_id, cores = spare.container_id or "", grant.container_options.get("cpuset_cpus")
+
         def move() -> None:
-            container_id, cores = (
-                spare.container_id or "",
-                grant.container_options.get("cpuset_cpus"),
-            )
             with suppress(SlotsError), reaching_engine():
                 self.api.update_container(container_id, cpuset_cpus=cores)
                 self.api.rename(container_id, self._name(grant.kernel_id))  # labels cannot change
 
-        # The engine is done before the kernel has started, so nothing need wait for it.
+        # The limits are right already, and a start need not wait for the choice of cores.
         threading.Thread(target=move, daemon=True).start()
 
     def remove(self, kernel_id: str, folder: KernelFolder) -> None:
@@ -170,55 +173,26 @@ class DockerRuntime(Runtime):
     def _name(self, kernel_id: str) -> str:
         return f"jupyter-slots-{self._agent_id[:8]}-{kernel_id}"
 
-    def _options(self, plan: KernelPlan, grant: Grant, view: FileView) -> dict[str, Any]:
-        defaults = {"pids_limit": self._config.max_processes} | self._network_options(plan)
-        essentials = self._user_options(plan) | {
-            "name": self._name(plan.kernel_id),
-            "entrypoint": ["/bin/sh", f"{SHARED}/supervisor.sh", SHARED, *_OOM_COUNTERS],
-            "working_dir": "/",
-            "init": True,
-            "stdin_open": True,
-            "detach": True,  # else the input would close with the first connection
-            "healthcheck": {"test": ["NONE"]},
-            "log_config": LogConfig(type="none"),
-            "use_config_proxy": False,  # proxies' passwords must stay out of the configuration
-            "cap_drop": ["ALL"],
-            "security_opt": ["no-new-privileges"],
-            "environment": grant.container_variables,
-            "labels": {
-                AGENT_LABEL: self._agent_id,
-                KERNEL_LABEL: plan.kernel_id,
-                "org.jupyter.slots.session": plan.session_id,
-                "org.jupyter.slots.user": plan.user,
-                "org.jupyter.slots.grant": grant.label,
-            },
-            "mounts": [DockerMount(m.target, m.source, "bind", m.read_only) for m in view.mounts],
-            "tmpfs": dict.fromkeys(view.masks(), "ro,mode=755") | {SECRETS: "size=1m,mode=1777"},
+    def _options(self, plan: KernelPlan, grant: Grant, view: FileView) -> Options:
+        labels = {
+            AGENT_LABEL: self._agent_id,
+            KERNEL_LABEL: plan.kernel_id,
+            "org.jupyter.slots.session": plan.session_id,
+            "org.jupyter.slots.user": plan.user,
+            "org.jupyter.slots.grant": grant.label,
         }
-        return _merged(defaults, plan.container_options, grant.container_options, essentials)
+        return merged(
+            {"pids_limit": self._config.max_processes},
+            network_options(plan, self._networks.of_user, in_vm=self.in_vm),
+            plan.container_options,  # an admin may change what is above, but not what is below
+            grant.container_options,
+            owner_options(plan, self.info),
+            supervisor_options(view),
+            {"environment": grant.container_variables},
+            {"name": self._name(plan.kernel_id), "labels": labels},
+        )
 
-    def _user_options(self, plan: KernelPlan) -> dict[str, Any]:
-        owner, security = plan.identity, " ".join(self.info.get("SecurityOptions") or ())
-        if "name=rootless" in security:
-            if not plan.personal:
-                raise SlotsError("Rootless Docker cannot run kernels as other users.")
-            return {"user": "0:0"}  # which such an engine maps to its owner
-        options = {"user": f"{owner.uid}:{owner.gid}", "group_add": list(map(str, owner.groups))}
-        return options | ({"userns_mode": "host"} if "name=userns" in security else {})
-
-    def _network_options(self, plan: KernelPlan) -> dict[str, Any]:
-        options: dict[str, Any] = {"extra_hosts": members.member_addresses(plan, self.name)}
-        if not plan.personal:
-            options["hostname"] = members.own_name(plan) if plan.members else None
-            if not {"network", "network_mode"} & plan.container_options.keys():
-                options["network_mode"] = self._networks.of_user(plan.user)
-        elif not self.in_vm or plan.kind == "batch":
-            options["network_mode"] = "host"
-        if self.in_vm and plan.kind == "interactive":
-            options["ports"] = {f"{port}/tcp": ("127.0.0.1", None) for port in CURVE_PORTS.values()}
-        return options
-
-    def _create(self, image: str, options: dict[str, Any]) -> str:
+    def _create(self, image: str, options: Options) -> str:
         try:
             return str(self._client.containers.create(image, **options).id)
         except TypeError as error:
@@ -226,8 +200,9 @@ class DockerRuntime(Runtime):
         except APIError as error:
             if error.status_code != 409:
                 raise
-        self._remove(options["name"])  # left by an agent that was killed while making it
-        return str(self._client.containers.create(image, **options).id)
+        with suppress(SlotsError):  # an agent was killed while it made this container
+            self._remove(options["name"])
+        raise UnavailableError("An earlier container of this kernel cannot be removed.")
 
     def _start(self, container_id: str, plan: KernelPlan) -> dict[str, Any]:
         self.api.start(container_id)
@@ -263,18 +238,3 @@ def _endpoint(details: Mapping[str, Any], folder: KernelFolder) -> LocalEndpoint
     found = {name: published.get(f"{port}/tcp") for name, port in CURVE_PORTS.items()}
     ports = {name: int(bindings[0]["HostPort"]) for name, bindings in found.items() if bindings}
     return CurveEndpoint(ports=ports) if ports else folder.endpoint
-
-
-def _merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
-    """Later options win, but lists and tables of the same name are joined."""
-    options: dict[str, Any] = {}
-    for name, value in (item for layer in layers for item in layer.items()):
-        known = options.get(name)
-        if name in ("environment", "labels") and isinstance(value, list):
-            value = dict(str(item).partition("=")[::2] for item in value)
-        if isinstance(known, list) and isinstance(value, list) and name != "entrypoint":
-            value = known + [item for item in value if item not in known]
-        elif isinstance(known, dict) and isinstance(value, dict) and name != "log_config":
-            value = known | value
-        options[name] = value
-    return options

@@ -1,13 +1,13 @@
 """Finding the Docker engine, and turning its failures into ours."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from docker import DockerClient
 from docker.context import ContextAPI
 from docker.errors import APIError, DockerException
-from docker.utils import kwargs_from_env
 from requests import RequestException
 from urllib3.exceptions import HTTPError
 
@@ -23,9 +23,13 @@ _CONNECTIONS = 32
 def connect(config: AgentConfig) -> DockerClient:
     """The configured engine, or else the one that the `docker` command would use."""
     address = config.docker_host or os.environ.get("DOCKER_HOST") or _context() or _USUAL
+    if not re.match(r"(http\+)?unix://|(tcp|http)://(localhost|127\.0\.0\.1)\b", address):
+        raise UnavailableError(
+            f"The Docker engine at {address} cannot mount this machine's folders. "
+            "Point DOCKER_HOST at a local one, or run an agent on that machine."
+        )
     try:
-        options = kwargs_from_env() | {"base_url": address}
-        client = DockerClient(**options, timeout=_FIRST_ANSWER, max_pool_size=_CONNECTIONS)
+        client = DockerClient(address, timeout=_FIRST_ANSWER, max_pool_size=_CONNECTIONS)
     except (DockerException, OSError, ValueError) as error:
         if "Permission denied" in str(error):
             raise UnavailableError(

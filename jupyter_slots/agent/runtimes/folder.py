@@ -4,9 +4,11 @@ import os
 import secrets
 import shutil
 import stat
+import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
@@ -16,6 +18,7 @@ from ...core.plan import Identity
 SOCKET_STEM = "channel"
 SCRIPTS = ("supervisor.sh", "launch.sh", "preloader.py")
 MAX_SOCKET_PATH = 103  # on macOS; Linux allows 107
+_MOST_NAMES = 10_000  # an owner who fills the folder must not hold up the agent
 _SHORT = Path("/tmp")
 _MEMORY = Path("/dev/shm")
 
@@ -79,8 +82,8 @@ class KernelFolder:
         self.root = self._entry
 
     def names(self, prefix: str) -> list[str]:
-        with suppress(OSError):
-            return [name for name in os.listdir(self.shared) if name.startswith(prefix)]
+        with suppress(OSError), os.scandir(self.shared) as entries:
+            return [e.name for e in islice(entries, _MOST_NAMES) if e.name.startswith(prefix)]
         return []
 
     @contextmanager
@@ -149,11 +152,9 @@ def _link_new_name(link: Path, parent: Path) -> Path:
 
 
 def _remove_tree(folder: Path) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
-    if folder.exists() and os.geteuid() != 0:  # some tools leave folders that may not be changed
-        for parent, names, _ in os.walk(folder):
-            for path in (Path(parent, name) for name in names):
-                with suppress(OSError):
-                    if not path.is_symlink():
-                        path.chmod(0o700)
+    with suppress(RecursionError):
         shutil.rmtree(folder, ignore_errors=True)
+    if folder.exists():  # its owner nested it too deep for Python, or left it read-only
+        if os.geteuid() != 0:
+            subprocess.run(["chmod", "-R", "u+rwX", folder], capture_output=True)
+        subprocess.run(["rm", "-rf", folder], capture_output=True)

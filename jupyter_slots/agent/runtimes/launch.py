@@ -83,7 +83,10 @@ def _variables(plan: KernelPlan, sandbox: Sandbox) -> dict[str, str]:
         if not (name in THREAD_VARIABLES and _is_fewer(variables.get(name, ""), granted)):
             variables[name] = granted
     variables |= member_variables(plan, sandbox.runtime)
-    return {name: value for name, value in variables.items() if name not in _DROPPED}
+    variables = {name: value for name, value in variables.items() if name not in _DROPPED}
+    if "ipykernel_launcher" in plan.argv:  # without a parent, it logs advice meant for a terminal
+        variables["JPY_PARENT_PID"] = "1"
+    return variables
 
 
 def _is_fewer(asked: str, granted: str) -> bool:
