@@ -2,23 +2,28 @@
 
 PYTHON ?= python3
 VENV := .venv
-export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
+export PATH := $(CURDIR)/$(VENV)/bin:$(CURDIR)/$(VENV)/node_modules/.bin:$(PATH)
 
 PACKAGES := $(VENV)/.installed
 NODE_MODULES := labextension/node_modules/.package-lock.json
+PROXY := $(VENV)/node_modules/.bin/configurable-http-proxy
 EXTENSION := $(VENV)/share/jupyter/labextensions/jupyter-slots
 
-.PHONY: run setup test test-full lint format screenshots dist clean
+.PHONY: run hub setup test test-full lint format screenshots dist clean
 
 run: setup
 	$(VENV)/bin/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) $(LAB_ARGS)
 
+hub: setup $(PROXY)
+	mkdir -p $(VENV)/hub
+	cd $(VENV)/hub && jupyterhub --config $(CURDIR)/examples/hub/jupyterhub_config.py
+
 setup: $(PACKAGES) $(EXTENSION)/package.json
 
-test: setup
+test: setup $(PROXY)
 	$(VENV)/bin/pytest $(PYTEST_ARGS)
 
-test-full: setup
+test-full: setup $(PROXY)
 	$(VENV)/bin/pytest --slow $(PYTEST_ARGS)
 
 lint: $(PACKAGES) $(NODE_MODULES)
@@ -50,6 +55,9 @@ $(PACKAGES): pyproject.toml $(shell find jupyter-config -type f) | $(VENV)/bin/u
 	SKIP_JUPYTER_BUILDER=1 $(VENV)/bin/uv pip install --quiet --python $(VENV) --compile-bytecode \
 		--reinstall-package jupyter-slots --editable '.[dev]'
 	touch $@
+
+$(PROXY): | $(VENV)/bin/uv
+	npm install --prefix $(VENV) --no-save --no-audit --no-fund configurable-http-proxy@5
 
 $(NODE_MODULES): labextension/package-lock.json
 	npm --prefix labextension ci --no-audit --no-fund

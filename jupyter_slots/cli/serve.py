@@ -9,7 +9,7 @@ from ..core.discovery import ALREADY_RUNNING
 from .config import add_config_arguments, load_config
 
 _TRAITS = {
-    "ManagerConfig": ("state_dir", "database_url"),
+    "ManagerConfig": ("state_dir", "database_url", "hub"),
     "ServeConfig": ("ip", "port", "tls", "certfile", "keyfile", "local_agent"),
 }
 
@@ -31,6 +31,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--local-agent",
         action=argparse.BooleanOptionalAction,
         help="whether kernels may run on this machine too (by default they may)",
+    )
+    add(
+        "--hub", action="store_const", const=True, help="serve a JupyterHub's users, as its service"
     )
     add("--personal", action="store_true", help="serve only this account, and exit when idle")
     add_config_arguments(parser)

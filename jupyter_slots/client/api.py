@@ -32,7 +32,8 @@ class Client(SiteMethods):
     """A thread-safe client of one manager.
 
     Arguments that are left out come from `JUPYTER_SLOTS_URL`, `JUPYTER_SLOTS_ACCESS_KEY` and
-    `JUPYTER_SLOTS_SECRET_KEY`. With no URL it uses the personal site, and starts its manager
+    `JUPYTER_SLOTS_SECRET_KEY`. Under JupyterHub, a token of the Hub's takes the place
+    of a keypair, by default the server's own. With no URL it uses the personal site, and starts its manager
     unless `start` is false. Failures raise a `SlotsError`; `UnavailableError` is worth a retry.
     """
 
@@ -44,8 +45,11 @@ class Client(SiteMethods):
         *,
         state_dir: Path | None = None,
         start: bool = True,
+        hub_token: str | None = None,
     ) -> None:
-        self.connection = Connection(url, access_key, secret_key, state_dir=state_dir, start=start)
+        self.connection = Connection(
+            url, access_key, secret_key, state_dir=state_dir, start=start, hub_token=hub_token
+        )
 
     def __enter__(self) -> Self:
         return self

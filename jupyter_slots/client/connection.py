@@ -60,12 +60,16 @@ class Connection:
         *,
         state_dir: Path | None = None,
         start: bool = True,
+        hub_token: str | None = None,
     ) -> None:
         self.state_dir = state_dir or default_state_dir()
         self._start = start
         self._access_key = access_key or _variable("JUPYTER_SLOTS_ACCESS_KEY")
         self._secret_key = secret_key or _variable("JUPYTER_SLOTS_SECRET_KEY")
         self.url = url or (None if state_dir else _variable("JUPYTER_SLOTS_URL")) or None
+        self._hub_token = ""
+        if self.url and not self._access_key:
+            self._hub_token = hub_token or _variable("JUPYTERHUB_API_TOKEN")
         self._targets: tuple[Target, ...] = ()
 
     def send(
@@ -81,7 +85,8 @@ class Connection:
         timeout = _hurried(target) if managers[1:] and repeatable else _PATIENT
         for manager in managers:
             signature = Signature.make(manager.access_key, manager.secret_key, method, target, body)
-            headers = {"Authorization": signature.header, "Content-Type": "application/json"}
+            proof = f"Bearer {self._hub_token}" if self._hub_token else signature.header
+            headers = {"Authorization": proof, "Content-Type": "application/json"}
             if for_browser:
                 headers[FOR_BROWSER] = "1"
             try:
@@ -130,7 +135,8 @@ class Connection:
     def _locate(self) -> tuple[Target, ...]:
         """The managers to try, the likeliest first."""
         if self.url is not None:
-            if not (re.fullmatch(r"[\w-]+", self._access_key, re.ASCII) and self._secret_key):
+            has_keypair = re.fullmatch(r"[\w-]+", self._access_key, re.ASCII) and self._secret_key
+            if not (has_keypair or self._hub_token):
                 raise InvalidError(
                     "A manager's URL is set, but no keypair. Set JUPYTER_SLOTS_ACCESS_KEY and "
                     "JUPYTER_SLOTS_SECRET_KEY to the one that your admin gave you."

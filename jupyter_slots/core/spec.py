@@ -30,6 +30,8 @@ class Spec(Message):
     colocate: str | None = None
     exclusive: bool = False
     into: str | None = None
+    server: str | None = None
+    """The name of the owner's Jupyter server that this is; empty for their default one."""
 
     personal: bool
     kernelspec: str = ""

@@ -67,6 +67,8 @@ class Session(Message):
     group: str | None = None
     scaling_group: str | None = None
     agent: str | None = None
+    address: str | None = None
+    """For a Jupyter server that has been placed: its host and port."""
     preset: str | None = None
     environment: str | None = None
     image: str | None = None

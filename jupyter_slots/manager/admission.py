@@ -26,12 +26,16 @@ _NOT_FOR_TASKS = (
 )
 
 
-def admit(manager: "Manager", caller: Caller, request: SessionRequest) -> SessionRow:
+def admit(
+    manager: "Manager", caller: Caller, request: SessionRequest, server: str | None = None
+) -> SessionRow:
     if known := manager.sessions.lookup(request.id):
         if known.user != caller.user:
             raise ConflictError("That session id is taken. Use a new, random one.")
         return known
     _check(request)
+    if server is not None and (request.kind != "batch" or request.kernels > 1 or request.into):
+        raise InvalidError("session: a server is one batch command, with slots of its own.")
     admitted = manager.tenancy.resolve(caller, request)
     after = _dependencies(manager, caller, request)
     session = SessionRow(
@@ -44,7 +48,9 @@ def admit(manager: "Manager", caller: Caller, request: SessionRequest) -> Sessio
         group=admitted.group,
         domain=caller.domain,
         stage=request.stage,
-        spec=admitted.spec.model_copy(update={"after": after, "kernelspec": request.kernelspec}),
+        spec=admitted.spec.model_copy(
+            update={"after": after, "kernelspec": request.kernelspec, "server": server}
+        ),
         client=request.client,
         detached=False,
         unwatched=False,

@@ -38,6 +38,12 @@ class ManagerConfig(Configurable):
     takeover_after = Float(
         4, min=2, help="Seconds of the leading manager's silence after which a standby takes over."
     ).tag(config=True)
+    hub = Bool(False, help="Accept JupyterHub's tokens, and follow its users and groups.").tag(
+        config=True
+    )
+    hub_interval = Float(20, min=0.1, help="Seconds between looks at the Hub's users.").tag(
+        config=True
+    )
     url = Unicode(help="Where other machines reach the manager, with its pin. Set when it listens.")
     personal = Bool(False, help="The site has one user, who runs it. Set by `serve --personal`.")
 

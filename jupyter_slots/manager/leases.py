@@ -26,6 +26,8 @@ class _Lease:
 
     watched_until: float
     dead_since: float | None = None
+    holder: str = ""
+    """The key with which it was last renewed."""
 
 
 class Leases:
@@ -38,11 +40,11 @@ class Leases:
         self._downtime = max(0.0, manager.clock.now - last_seen)
         self._loaded_at = manager.clock.now
 
-    def renew(self, session: SessionRow, seconds: float) -> None:
+    def renew(self, session: SessionRow, seconds: float, holder: str) -> None:
         """Its client will be listening for this long."""
         lease = self._lease(session)
         if lease.dead_since is None and not session.detached:
-            lease.watched_until = self._manager.clock.uptime + seconds
+            lease.watched_until, lease.holder = self._manager.clock.uptime + seconds, holder
             if session.unwatched:
                 self._watched_again(session)
 
@@ -54,6 +56,15 @@ class Leases:
         session.client, session.detached = attach.client, False
         self._leases[session.id] = _Lease(self._manager.clock.uptime)
         self._watched_again(session)
+
+    def holders(self) -> set[str]:
+        return {lease.holder for lease in self._leases.values()}
+
+    def detach_all(self, holder: str) -> None:
+        """The key is no more, so neither are the clients that used it."""
+        for id, lease in self._leases.items():
+            if lease.holder == holder and (session := self._manager.sessions.live.get(id)):
+                session.detached, lease.holder = True, ""
 
     def is_attended(self, session: SessionRow) -> bool:
         if session.kind != "interactive" or session.status.finished or session.detached:

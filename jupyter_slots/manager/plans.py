@@ -1,9 +1,11 @@
 """A stored session as the scheduler sees it, and as its agents do."""
 
 import json
+import random
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from ..core.hub import SERVER_PORT
 from ..core.plan import KernelPlan, Member
 from ..core.slots import Slots
 from ..scheduler import Job
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
 
 # From torchrun's usual port up, and below the range that Linux hands out by itself.
 _FIRST_PORT = 29500
+_FIRST_PUBLISHED = 20000
 
 
 def job_of(
@@ -42,9 +45,11 @@ def job_of(
     )
 
 
-def meeting_port(sessions: Iterable[SessionRow]) -> int:
+def free_port(sessions: Iterable[SessionRow], *, published: bool) -> int:
+    """A published one is drawn by chance, so that one which a machine has in use does not stick."""
     taken = {session.port for session in sessions}
-    return next(port for port in range(_FIRST_PORT, 2**16) if port not in taken)
+    first = random.randrange(_FIRST_PUBLISHED, _FIRST_PORT) if published else _FIRST_PORT
+    return next(port for port in range(first, 2**16) if port not in taken)
 
 
 def secrets_of(manager: "Manager", session: SessionRow) -> tuple[dict[str, str], str]:
@@ -59,6 +64,7 @@ def plan_of(manager: "Manager", kernel: KernelRow) -> KernelPlan:
     spec = session.spec
     variables, key = secrets_of(manager, session)
     size = kernel.resize or kernel
+    published = {} if spec.server is None else {"ports": {f"{SERVER_PORT}/tcp": session.port}}
     return KernelPlan(
         kernel_id=kernel.id,
         session_id=session.id,
@@ -79,7 +85,7 @@ def plan_of(manager: "Manager", kernel: KernelRow) -> KernelPlan:
         resource_dir=spec.resource_dir,
         catalogued=spec.catalogued,
         bootstrap=spec.bootstrap,
-        container_options=spec.container_options,
+        container_options=spec.container_options | published,
         identity=spec.identity,
         mounts=spec.mounts,
         hidden=spec.hidden,

@@ -18,10 +18,11 @@ from sqlalchemy.exc import DBAPIError, OperationalError, SQLAlchemyError
 from sqlalchemy.orm import Session as Database
 
 from ..core.errors import SlotsError, UnavailableError
-from ..core.messages import FromAgent, LogChunk, ReadLog
+from ..core.messages import FromAgent, Heartbeat, LogChunk, ReadLog
 from ..store.database import make_engine, migrate
 from ..store.vault import Vault
 from .config import ManagerConfig
+from .hub import Hub
 from .leadership import StandbyError, confirm_lead, take_lead
 from .manager import SWEEP_INTERVAL, Link, Manager, Outbox
 
@@ -35,6 +36,7 @@ _MOST_READERS = 2
 # Anybody may hear this, so the details stay in the log.
 _NO_STATE = "The manager cannot use its database just now; its log says why. Try again."
 _RETRY_INTERVAL = 0.25
+_HEARTBEAT_DELAY = 0.1  # they are taken many at a time, since a batch costs more than a heartbeat
 
 
 @dataclass
@@ -53,6 +55,7 @@ class Service:
 
     def __init__(self, config: ManagerConfig) -> None:
         self.config = config
+        self.hub = Hub(self) if config.hub else None
         self._calls: queue.SimpleQueue[_Call | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._work, name="slots-manager", daemon=True)
         self._manager: Manager | None = None
@@ -61,6 +64,7 @@ class Service:
         self._next_try, self._last_complaint, self._why_not = 0.0, "", _NO_STATE
         self._readers = asyncio.Semaphore(_MOST_READERS)
         self._links: set[Link] = set()
+        self._heard: list[tuple[str, Link, FromAgent]] = []
         self._watchers: dict[str, set[asyncio.Event]] = {}
         self._log_reads: dict[tuple[Link, str], asyncio.Future[LogChunk]] = {}
 
@@ -81,6 +85,7 @@ class Service:
     async def run(self, work: Callable[[Manager], T], *, writes: bool = True) -> T:
         if self._calls.qsize() > _LONGEST_QUEUE:
             raise UnavailableError("The manager is overloaded. Try again in a moment.")
+        self._pass_on_heard()
         call = _Call(work, writes)
         self._calls.put(call)
         result: T = await asyncio.shield(asyncio.wrap_future(call.future))
@@ -120,10 +125,15 @@ class Service:
                 read.set_result(message)
             return
         self._links.add(link)
-        self._calls.put(_Call(lambda manager: manager.agents.receive(name, link, message), True))
+        if not isinstance(message, Heartbeat):
+            self._loop.call_soon(self._pass_on_heard)
+        elif not self._heard:
+            self._loop.call_later(_HEARTBEAT_DELAY, self._pass_on_heard)
+        self._heard.append((name, link, message))
 
     def link_closed(self, name: str, link: Link) -> None:
         self._links.discard(link)
+        self._pass_on_heard()
         self._calls.put(_Call(lambda manager: manager.agents.disconnect(name, link), True))
 
     async def read_log(self, link: Link, request: ReadLog) -> LogChunk:
@@ -137,6 +147,18 @@ class Service:
             raise UnavailableError("The agent that has this log did not answer.") from None
         finally:
             self._log_reads.pop(key, None)
+
+    def _pass_on_heard(self) -> None:
+        """Before any other call, so that the manager meets everything in the order of arrival."""
+        heard, self._heard = self._heard, []
+
+        def receive(manager: Manager) -> None:
+            for name, link, message in heard:
+                with suppress(SlotsError):
+                    manager.agents.receive(name, link, message)
+
+        if heard:
+            self._calls.put(_Call(receive, True))
 
     def _load(self) -> Manager:
         try:

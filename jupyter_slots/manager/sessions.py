@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from sqlalchemy import func, select
+from sqlalchemy import bindparam, func, select
 
 from ..core.errors import ConflictError, NotFoundError, UnavailableError
 from ..core.fields import new_id
@@ -14,7 +14,7 @@ from ..scheduler import Placement
 from ..store.sessions import KernelRow, SessionRow
 from .callers import Caller
 from .events import SESSION_EVENT
-from .plans import job_of, meeting_port, plan_of
+from .plans import free_port, job_of, plan_of
 from .reasons import describe_exit, describe_state
 from .resizes import held
 
@@ -25,6 +25,7 @@ UNFINISHED = [status for status in Status if not status.finished]
 _UP = (Phase.RUNNING, Phase.EXITED, Phase.GONE)
 _MOST_MISPLACEMENTS = 5
 _MOST_NOTICES = 20
+_BY_ID = select(SessionRow).where(SessionRow.id == bindparam("id"))
 
 
 class Sessions:
@@ -33,6 +34,7 @@ class Sessions:
     def __init__(self, manager: "Manager") -> None:
         self._manager = manager
         self._last_number = manager.db.scalar(select(func.max(SessionRow.number))) or 0
+        self._ended_since_flush = False
         self.live: dict[str, SessionRow] = {}
         """In the order of arrival."""
         self.live_by_user: dict[str, dict[str, SessionRow]] = {}
@@ -61,7 +63,12 @@ class Sessions:
     def lookup(self, id: str) -> SessionRow | None:
         if id in self.live:
             return self.live[id]
-        return self._manager.db.scalar(select(SessionRow).where(SessionRow.id == id))
+        # Every new request asks. A flush for each would undo the gain of committing in batches.
+        if self._ended_since_flush:
+            self._manager.db.flush()
+            self._ended_since_flush = False
+        with self._manager.db.no_autoflush:
+            return self._manager.db.scalar(_BY_ID, {"id": id})
 
     def get(self, caller: Caller, id: str) -> SessionRow:
         session = self.lookup(id)
@@ -106,7 +113,8 @@ class Sessions:
             agents[kernel.agent].kernels[kernel.id] = kernel
         session.agent = placements[0].agent
         session.scaling_group = agents[session.agent].row.scaling_group
-        session.port = meeting_port(self.live.values()) if len(placements) > 1 else None
+        if len(placements) > 1 or session.spec.server is not None:
+            session.port = free_port(self.live.values(), published=len(placements) == 1)
         self._move(session, Status.PREPARING, f"Starting on {session.agent}.")
         for kernel in session.kernels:
             self.send_plan(kernel)
@@ -312,6 +320,7 @@ class Sessions:
         self.live_by_user.setdefault(session.user, {})[session.id] = session
 
     def _finish(self, session: SessionRow, status: Status, reason: str) -> None:
+        self._ended_since_flush = True
         session.ended_at, session.sealed = self._manager.clock.now, None
         del self.live[session.id], self.live_by_user[session.user][session.id]
         self._move(session, status, reason)

@@ -49,6 +49,7 @@ def show_session(manager: "Manager", session: SessionRow) -> Session:
         group=session.group,
         scaling_group=session.scaling_group,
         agent=session.agent,
+        address=_address(manager, session),
         preset=spec.preset,
         environment=spec.environment,
         image=spec.image,
@@ -123,6 +124,14 @@ def show_agent(agent: AgentState) -> Agent:
         usage=measured.machine if agent.link else None,
         device_usage=measured.devices,
     )
+
+
+def _address(manager: "Manager", session: SessionRow) -> str | None:
+    agent = manager.agents.by_name.get(session.agent or "")
+    if session.spec.server is None or agent is None:
+        return None
+    host = agent.row.offer.address
+    return f"[{host}]:{session.port}" if ":" in host else f"{host}:{session.port}"
 
 
 def _date(seconds: float | None) -> datetime | None:

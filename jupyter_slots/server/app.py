@@ -2,6 +2,7 @@
 
 import asyncio
 import fcntl
+import gc
 import logging
 import signal
 import time
@@ -9,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import AsyncExitStack, contextmanager, suppress
 from pathlib import Path
 
+import psutil
 from tornado import web
 from tornado.httpserver import HTTPServer
 from traitlets.config import Config
@@ -17,7 +19,7 @@ from ..core.discovery import RunningManager, announce, find_manager, withdraw
 from ..core.errors import ConflictError, UnavailableError
 from ..core.joining import SOCKET_PATH
 from ..core.paths import make_private_dir
-from ..core.processes import this_process
+from ..core.processes import is_alive, this_process
 from ..core.signing import API_PREFIX, MAX_BODY
 from ..manager.config import ManagerConfig
 from ..manager.service import Service
@@ -30,6 +32,7 @@ from .metrics import MetricsHandler, metrics_token
 log = logging.getLogger("jupyter_slots.manager")
 
 _LOCK_PATIENCE = 3
+_ORPHAN_PATIENCE = 30
 
 
 class AlreadyRunningError(ConflictError):
@@ -46,11 +49,15 @@ async def serve(config: Config, *, personal: bool) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
 
     async with AsyncExitStack() as stack:
+        if settings.hub:
+            _end_orphan(state_dir)
         stack.enter_context(_sole_manager(state_dir))
         listener = listen(options, state_dir)
         service = Service(settings)
         await service.start()
         stack.push_async_callback(service.close)
+        if service.hub is not None:
+            stack.callback(asyncio.create_task(service.hub.follow()).cancel)
         if options.local_agent:
             await _start_local_agent(config, service, stopping, stack)
 
@@ -63,6 +70,9 @@ async def serve(config: Config, *, personal: bool) -> None:
         server.add_sockets(listener.sockets)
         stack.callback(server.stop)
         stack.callback(withdraw, state_dir)
+        # A large site is millions of long-lived objects, which the collector would keep walking.
+        gc.freeze()
+        gc.set_threshold(50_000)
         traffic.last_ended, announced = time.monotonic(), False
         while not stopping.is_set():
             announced = announced or await _announce(service, listener)
@@ -137,6 +147,17 @@ async def _is_unwanted(service: Service, traffic: Traffic, patience: float) -> b
         return quiet() and await service.run(lambda m: not m.sessions.live) and quiet()
     except UnavailableError:
         return False
+
+
+def _end_orphan(state_dir: Path) -> None:
+    """A Hub that was killed leaves its service running, with a token that no longer works."""
+    if (orphan := find_manager(state_dir)) is not None:
+        with suppress(psutil.Error):
+            process = psutil.Process(orphan.process.pid)
+            process.terminate()
+            deadline = time.monotonic() + _ORPHAN_PATIENCE
+            while is_alive(orphan.process) and time.monotonic() < deadline:
+                time.sleep(0.05)
 
 
 @contextmanager

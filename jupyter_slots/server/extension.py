@@ -12,6 +12,7 @@ from tornado import web
 from ..client import Client
 from ..core.errors import SlotsError, TooLargeError, TooManyError
 from ..core.signing import API_PREFIX, MAX_BODY
+from .hub_server import adapt_to_hub, owners_token
 from .lab import lab_handlers
 from .threads import in_daemon_thread
 
@@ -21,6 +22,7 @@ _MOST_FORWARDS = 64
 def load_extension(serverapp: ServerApp) -> None:
     forwarding = {"client": Client(), "room": asyncio.Semaphore(_MOST_FORWARDS)}
     routes = [(f"{API_PREFIX}/.*", ForwardHandler, forwarding), *lab_handlers(serverapp)]
+    adapt_to_hub(serverapp)
     serverapp.web_app.add_handlers(
         ".*$", [(url_path_join(serverapp.base_url, path), *rest) for path, *rest in routes]
     )
@@ -59,9 +61,11 @@ class ForwardHandler(APIHandler):
         # The server's own credentials stay here.
         pairs = [pair for pair in request.query.split("&") if pair]
         query = "&".join(p for p in pairs if p.partition("=")[0] not in ("token", "_xsrf"))
+        token = owners_token(self)
+        client = Client(hub_token=token) if token else self._client
         async with self._room:
             return await in_daemon_thread(
-                lambda: self._client.connection.send(
+                lambda: client.connection.send(
                     str(request.method),
                     f"{target}?{query}" if query else target,
                     request.body,

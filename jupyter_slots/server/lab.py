@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from tornado.websocket import WebSocketClosedError, WebSocketHandler
 from ..client.choices import Choice
 from ..core.errors import InvalidError
 from ..core.fields import Input
+from .hub_server import owners_token
 from .lab_feed import Feed
 from .lab_topics import Provisioner, provisioners
 
@@ -27,9 +29,12 @@ _KERNEL = r"/slots/lab/kernels/([\w-]+)"
 
 
 def lab_handlers(serverapp: ServerApp) -> list[tuple[str, type[JupyterHandler], dict[str, Any]]]:
-    feed = Feed(serverapp.kernel_manager, Path(serverapp.root_dir))
+    @lru_cache(maxsize=16)
+    def feed_for(hub_token: str | None) -> Feed:
+        return Feed(serverapp.kernel_manager, Path(serverapp.root_dir), hub_token)
+
     return [
-        ("/slots/lab/updates", UpdatesHandler, {"feed": feed}),
+        ("/slots/lab/updates", UpdatesHandler, {"feed_for": feed_for}),
         (f"{_KERNEL}/choice", ChoiceHandler, {}),
         (f"{_KERNEL}/wake", WakeHandler, {}),
     ]
@@ -44,8 +49,8 @@ class Watch(Input):
 class UpdatesHandler(WebSocketMixin, WebSocketHandler, JupyterHandler):
     """One browser tab's connection to the feed."""
 
-    def initialize(self, feed: Feed) -> None:
-        self._feed = feed
+    def initialize(self, feed_for: Callable[[str | None], Feed]) -> None:
+        self._feed_for = feed_for
 
     @property
     def max_message_size(self) -> int:
@@ -59,6 +64,7 @@ class UpdatesHandler(WebSocketMixin, WebSocketHandler, JupyterHandler):
         allowed = self.authorizer.is_authorized(self, self.current_user, "read", "slots")
         if not await ensure_async(allowed):
             raise web.HTTPError(403)
+        self._feed = self._feed_for(owners_token(self))
         await super().get()
 
     def on_message(self, message: str | bytes) -> None:

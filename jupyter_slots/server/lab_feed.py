@@ -46,9 +46,9 @@ class Feed:
     With no tab it does nothing, so a personal site's manager is free to exit.
     """
 
-    def __init__(self, kernels: MultiKernelManager, root: Path) -> None:
+    def __init__(self, kernels: MultiKernelManager, root: Path, hub_token: str | None) -> None:
         self._kernels, self._root = kernels, root
-        self._client = Client(start=False)
+        self._client = Client(start=False, hub_token=hub_token)
         self._topics: dict[str, _Topic] = {}
         self._events: asyncio.Task[None] | None = None
         self._manager_sought = asyncio.Event()

@@ -92,6 +92,7 @@ class Keypairs:
                 raise NotFoundError(
                     no_such("scaling group", name, tenancy.directory.scaling_groups)
                 )
+        self._check_role(caller, user)
         if len(self.active_of(user)) >= MOST_ACTIVE:
             raise ConflictError(f"{user!r} has {MOST_ACTIVE} keypairs. Deactivate one first.")
         row = self._make(user, request.description, request.scaling_groups)
@@ -102,6 +103,7 @@ class Keypairs:
         row = self._changeable(caller, access_key)
         if caller.role != "admin" and row.user != caller.user:
             raise ForbiddenError("Only its user or an admin rotates a keypair.")
+        self._check_role(caller, row.user)
         if not row.active:
             raise ConflictError("That keypair is deactivated. Create a new one.")
         row.sealed = self._manager.vault.seal(secrets.token_hex(24))
@@ -120,6 +122,11 @@ class Keypairs:
         for old in ended[:-_MOST_INACTIVE]:
             self._delete(old)
         return show_keypair(row)
+
+    def _check_role(self, caller: Caller, user: str) -> None:
+        """An admin's Jupyter server has only the user role, and must not sign its way up."""
+        if not caller.has_role(role := self._manager.tenancy.directory.users[user].role):
+            raise ForbiddenError(f"That keypair would have the {role} role, which yours is below.")
 
     def delete_all_of(self, user: str) -> None:
         for row in list(self._by_user.get(user, {}).values()):

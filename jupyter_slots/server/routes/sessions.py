@@ -60,7 +60,7 @@ async def get_session(service: Service, caller: Caller, id: str, query: Poll) ->
     def look(manager: Manager, wait: float) -> Session:
         session = manager.sessions.get(caller, id)
         if query.wait and session.user == caller.user and not session.status.finished:
-            manager.leases.renew(session, wait)
+            manager.leases.renew(session, wait, caller.access_key)
         return show_session(manager, session)
 
     with service.watch([id]) as changed:

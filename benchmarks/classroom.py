@@ -1,0 +1,72 @@
+"""A class of 30 starts kernels within ten seconds, on a real JupyterHub. It needs root.
+
+    python -m benchmarks.classroom [--students 30]
+
+Each student has a server of their own. They start plain local kernels, and then scheduled ones, at
+the same moments. The figure is the time from the first request until the last has run a cell.
+"""
+
+import argparse
+import io
+import shutil
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, redirect_stdout
+
+from tests.hub.hub import Hub, HubNotebook
+from tests.hub.test_service import LOCAL_SERVERS
+from tests.testbed.machine import short_folder
+from tests.testbed.network import Network, running_hosts
+from tests.waiting import wait_for
+
+TARGET = 1.8
+WITHIN = 10
+
+
+def lesson(hub, students, kernel):
+    """Seconds until the last is ready, and the longest that any one waited."""
+
+    def start(number, student):
+        time.sleep(max(0, began + WITHIN * number / len(students) - time.monotonic()))
+        asked = time.monotonic()
+        id = hub.call("POST", f"/user/{student}/api/kernels", {"name": kernel})["id"]
+        assert HubNotebook(hub, student, id).run("print(6 * 7)").stdout == "42"
+        return id, time.monotonic() - began, time.monotonic() - asked
+
+    with ThreadPoolExecutor(len(students)) as pool:
+        began = time.monotonic()
+        ids, ready, waited = zip(*pool.map(start, range(len(students)), students), strict=True)
+        paths = [f"/user/{s}/api/kernels/{id}" for s, id in zip(students, ids, strict=True)]
+        list(pool.map(lambda path: hub.call("DELETE", path), paths))
+    wait_for(lambda: not hub.site.sessions())
+    return max(ready), max(waited)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--students", type=int, default=30)
+    students = [f"student{n:02}" for n in range(1, parser.parse_args().students + 1)]
+    with ExitStack() as stack, redirect_stdout(io.StringIO()):
+        folder = short_folder()
+        stack.callback(shutil.rmtree, folder, ignore_errors=True)
+        if not (hosts := running_hosts()):
+            network = Network.private(short_folder())
+            stack.callback(network.remove)
+            hosts = [network.add_host()]
+        extra = LOCAL_SERVERS.format(homes=folder / "homes")
+        extra += 'c.Spawner.environment = {}\nc.Spawner.default_url = "/api/status"'
+        with Hub(folder, hosts[0], extra, "16G", students, overcommit=8) as hub:
+            with ThreadPoolExecutor(4) as pool:
+                list(pool.map(hub.spawn, students))
+            plain = lesson(hub, students, "python3")
+            scheduled = lesson(hub, students, "slots-python3")
+    for name, (ready, waited) in (("plain", plain), ("scheduled", scheduled)):
+        print(f"{name:10} last ready after {ready:5.1f} s; longest wait {waited:5.1f} s")
+    ratio = scheduled[0] / plain[0]
+    print(f"{len(students)} started, none failed; ratio {ratio:.2f} (target {TARGET})")
+    return ratio > TARGET
+
+
+if __name__ == "__main__":
+    sys.exit(main())

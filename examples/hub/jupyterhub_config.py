@@ -1,0 +1,34 @@
+"""A Hub to try on one machine: `make hub`, then log in at http://127.0.0.1:8000 under any name.
+
+Any password works and every server runs as you, so keep it on loopback. The user `admin` is one.
+"""
+
+import os
+from pathlib import Path
+
+from jupyter_slots.hub import setup
+
+c = get_config()  # noqa: F821
+here = Path.cwd()
+
+c.JupyterHub.ip = "127.0.0.1"
+c.JupyterHub.authenticator_class = "dummy"
+c.Authenticator.allow_all = True
+c.Authenticator.admin_users = {"admin"}
+c.JupyterHub.spawner_class = "simple"
+c.Spawner.args = ["--allow-root"]
+
+# With no system accounts, each user gets a uid from the site's range and a home of that uid's.
+# Servers start in the same folder, so that a notebook and its kernel see the same files.
+homes = here / "slots-homes"
+c.SimpleLocalProcessSpawner.home_dir_template = f"{homes}/{{username}}"
+
+
+def make_home(spawner):
+    (homes / spawner.user.name).mkdir(parents=True, exist_ok=True)
+    os.chmod(homes / spawner.user.name, 0o777)
+
+
+c.Spawner.pre_spawn_hook = make_home
+
+setup(c, state_dir=here / "slots", hide_unscheduled=True)

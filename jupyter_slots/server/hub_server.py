@@ -1,0 +1,49 @@
+"""What a user's server does differently under JupyterHub."""
+
+import os
+from datetime import UTC, datetime
+
+from jupyter_server.base.handlers import JupyterHandler
+from jupyter_server.serverapp import ServerApp
+from tornado.ioloop import IOLoop, PeriodicCallback
+
+from ..core.hub import HIDE_VARIABLE
+
+_ACTIVITY_INTERVAL_MS = 2000
+
+
+def owners_token(handler: JupyterHandler) -> str | None:
+    """The Hub's token of the owner's own request. Only a browser's can have an admin's role."""
+    auth = getattr(handler.identity_provider, "hub_auth", None)
+    if auth is None or handler.current_user.username != os.environ.get("JUPYTERHUB_USER"):
+        return None
+    return str(auth.get_token(handler) or "") or None
+
+
+def adapt_to_hub(serverapp: ServerApp) -> None:
+    if os.environ.get(HIDE_VARIABLE):
+        _hide_unscheduled(serverapp)
+    if not os.environ.get("JUPYTERHUB_ACTIVITY_URL"):
+        return
+
+    def note_busy_kernels() -> None:
+        # A silent cell sends no message, and the Hub's culler would take that for idleness.
+        if any(k["execution_state"] == "busy" for k in serverapp.kernel_manager.list_kernels()):
+            serverapp.web_app.settings["slots_last_activity"] = datetime.now(UTC)
+
+    IOLoop.current().add_callback(PeriodicCallback(note_busy_kernels, _ACTIVITY_INTERVAL_MS).start)
+
+
+def _hide_unscheduled(serverapp: ServerApp) -> None:
+    specs = serverapp.kernel_spec_manager
+    specs.allowed_kernelspecs = {
+        name
+        for name, found in specs.get_all_specs().items()
+        if found["spec"]["metadata"].get("kernel_provisioner", {}).get("provisioner_name")
+        == "slots"
+    } or {"slots-python3"}
+    if serverapp.kernel_manager.default_kernel_name not in specs.allowed_kernelspecs:
+        allowed = specs.allowed_kernelspecs
+        serverapp.kernel_manager.default_kernel_name = (
+            "slots-python3" if "slots-python3" in allowed else min(allowed)
+        )
