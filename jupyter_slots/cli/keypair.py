@@ -98,7 +98,7 @@ def _list(client: Client, args: argparse.Namespace) -> None:
 def _print_secrets(client: Client, keypairs: Sequence[NewKeypair], *, as_json: bool) -> None:
     """As lines that a shell can source."""
     own = find_manager(client.connection.state_dir)
-    url = client.connection.url or (own.url if own else "")
+    url = client.connection.url or (own.public_url if own else "")
     for keypair in keypairs:
         if as_json:
             print_json(keypair)

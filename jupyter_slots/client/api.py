@@ -32,9 +32,9 @@ class Client(SiteMethods):
     """A thread-safe client of one manager.
 
     Arguments that are left out come from `JUPYTER_SLOTS_URL`, `JUPYTER_SLOTS_ACCESS_KEY` and
-    `JUPYTER_SLOTS_SECRET_KEY`. Under JupyterHub, a token of the Hub's takes the place
-    of a keypair, by default the server's own. With no URL it uses the personal site, and starts its manager
-    unless `start` is false. Failures raise a `SlotsError`; `UnavailableError` is worth a retry.
+    `JUPYTER_SLOTS_SECRET_KEY`. Under JupyterHub a token takes the keypair's place, by default the
+    server's own. With no URL it uses the personal site, and starts its manager unless `start` is
+    false. Failures raise a `SlotsError`; `UnavailableError` is worth a retry.
     """
 
     def __init__(

@@ -15,6 +15,8 @@ ALREADY_RUNNING = 3
 
 class RunningManager(Message):
     url: str
+    public_url: str = ""
+    """For other machines."""
     access_key: str
     secret_key: str = Field(repr=False)
     personal: bool

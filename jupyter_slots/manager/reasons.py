@@ -31,6 +31,9 @@ def describe_state(session: SessionRow, status: Status, agents: "list[AgentState
         Status.RUNNING: "Running",
         Status.RESTARTING: "Restarting",
     }[status] + f" on {names(agents)}."
+    details = (kernel.report.detail for kernel in session.kernels if kernel.report is not None)
+    if status is not Status.RUNNING and (detail := next(filter(None, details), "")):
+        text += f" {detail}"
     if away := [agent for agent in agents if agent.link is None]:
         text += f" The manager is out of touch with {names(away)}, and is waiting for it to return."
     return text

@@ -91,6 +91,7 @@ async def _announce(service: Service, listener: Listener) -> bool:
         return False
     running = RunningManager(
         url=listener.local_url,
+        public_url=listener.url,
         access_key=access_key,
         secret_key=secret_key,
         personal=service.config.personal,

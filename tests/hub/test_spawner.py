@@ -26,7 +26,7 @@ attempts = [
     lambda: client.apply({{"policies": {{"default": {{"max_sessions": 99}}}}}}),
     lambda: client.create_keypair("alice"),
     lambda: client.call("POST", "/sessions", dict, {{"argv": ["ls"], "mounts": ["/"]}}),
-    lambda: client.call("POST", "/servers", dict, {{"session": {{"kind": "batch", "argv": ["ls"]}}}}),
+    lambda: client.call("POST", "/servers", dict, {{"session": {{"kind": "batch"}}}}),
 ]
 for attempt in attempts:
     try:
