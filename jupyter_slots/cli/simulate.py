@@ -60,7 +60,7 @@ def run(args: argparse.Namespace) -> int:
     for note in notes:
         print(printable(note), file=sys.stderr)
 
-    results = {f"{r.pool.order}/{r.pool.placement}": (r, report(r)) for r in _play(workload, pools)}
+    results = {_label(each): (each, report(each)) for each in _play(workload, pools)}
     first, figures = next(iter(results.values()))
     if args.placements:
         write_placements(args.placements, first)
@@ -136,11 +136,15 @@ def _play(workload: Workload, pools: Sequence[Pool]) -> list[Replay]:
     return replays
 
 
+def _label(result: Replay) -> str:
+    pool = result.pool
+    return f"{pool.order}/{pool.placement}" if result.workload.timed else pool.placement
+
+
 def _print_report(result: Replay, figures: Report) -> None:
     timed = result.workload.timed
-    policy = f"{figures.order}/{figures.placement}" if timed else figures.placement
     verb = "started" if timed else "placed"
-    print(f"{policy}: {figures.started:,} of {figures.requests:,} requests {verb}.")
+    print(f"{_label(result)}: {figures.started:,} of {figures.requests:,} requests {verb}.")
     for name, percent in figures.allocated.items():
         if timed:
             busy = figures.allocated_during_arrivals[name]

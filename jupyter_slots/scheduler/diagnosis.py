@@ -53,6 +53,13 @@ def diagnose(entry: Entry, group: ScalingGroup) -> Diagnosis:
     if not group.placer.holds(entry, fleet.idle, sieve.left):
         return Diagnosis("a machine", _no_host(entry, group), sieve.ruled_out, "capacity")
 
+    if entry.job.server:
+        sieve.keep(group.placer.servers.allowed(demand), "kept for kernels")
+        if not sieve.left.any():
+            return Diagnosis(
+                "another server to stop", _full(entry, group), sieve.ruled_out, "quota"
+            )
+
     suited = sieve.left
     with group.claims_lifted():
         enough = _enough(entry, fleet)
@@ -67,6 +74,14 @@ def diagnose(entry: Entry, group: ScalingGroup) -> Diagnosis:
         return Diagnosis("its turn", "There is room for it.", sieve.ruled_out, "queue")
     detail = "There is room, but it is kept for a request that is ahead in line."
     return Diagnosis("its turn", detail, sieve.ruled_out, "reservation")
+
+
+def _full(entry: Entry, group: ScalingGroup) -> str:
+    servers = group.placer.servers
+    if name := servers.over_share(entry.demand):
+        most = quantity(name, servers.limit(entry.demand, name))
+        return f"Servers together may hold {most}; the rest is for kernels."
+    return "One more would leave no room for a kernel."
 
 
 def _enough(entry: Entry, fleet: Fleet) -> dict[str, Mask]:

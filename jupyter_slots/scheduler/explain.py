@@ -14,7 +14,7 @@ from .queue import State
 from .refusal import quota_refusal, refusal
 from .wording import counted, figure, ordinal, quota_limit, whose_quota
 
-_NEARNESS = {"queue": 0, "reservation": 1, "capacity": 2}
+_NEARNESS = {"queue": 0, "reservation": 1, "capacity": 2, "quota": 3}
 
 
 class Explainer:
@@ -37,7 +37,9 @@ class Explainer:
         if entry.evicting:
             text = "Waiting for preemptible sessions to give way. It starts when they have stopped."
             return Explanation(text, 1, None, {}, "capacity")
-        return self._in_line(entry, groups, position, start and max(start, now), now)
+        return self._in_line(
+            entry, groups, position, None if start is None else max(start, now), now
+        )
 
     def unsent(self, entry: Entry, groups: Sequence[ScalingGroup], now: float) -> Explanation:
         if reason := refusal(entry, groups):
@@ -74,7 +76,7 @@ class Explainer:
 
     def _diagnosis(self, entry: Entry, group: ScalingGroup) -> Diagnosis:
         job = entry.job
-        key = group, entry.demand, job.kernels, job.one_machine, job.image, entry.tag
+        key = group, entry.demand, job.kernels, job.one_machine, job.image, entry.tag, job.server
         if key not in self._diagnoses:
             if len(self._diagnoses) > 20_000:
                 self._diagnoses.clear()
@@ -119,4 +121,5 @@ def _over_quota(excess: Excess, place: str) -> str:
     else:
         advice = f"It starts when others in the {account.level} end"
     joint = " of" if account.level == "user" else ","
-    return f"Waiting for {whose_quota(account)}{joint} {quota_limit(excess)}{place}. {figures}. {advice}."
+    quota = f"{whose_quota(account)}{joint} {quota_limit(excess)}"
+    return f"Waiting for {quota}{place}. {figures}. {advice}."

@@ -16,12 +16,14 @@ def forecast(group: ScalingGroup, line: Sequence[Entry], now: float) -> dict[Ent
     Claims must have been lifted. Nothing is changed.
     """
     fleet = group.fleet
+    if fleet.next_ends.min(initial=math.inf) == math.inf:
+        return {}
     running = {e: None for host in fleet.hosts for e in host.running.values()}
     ends = [(e.ends_at, e.sequence, e.grants) for e in running if e.ends_at < math.inf]
     heapq.heapify(ends)
     rooms: dict[Host, Room] = {}
     starts: dict[Entry, float] = {}
-    for entry in line[:MOST_FORECAST] if ends else ():
+    for entry in line[:MOST_FORECAST]:
         allowed = group.placer.allowed(entry)
         for row in fleet.fitting(entry.demand, allowed):
             rooms.setdefault(fleet.hosts[row], fleet.hosts[row].room.copy())

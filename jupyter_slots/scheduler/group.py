@@ -16,6 +16,7 @@ from .policies import load_order, load_placement
 from .preemption import Eviction, plan_eviction
 from .queue import Queue, State
 from .reservation import Reservation, reserve
+from .servers import Servers
 
 MOST_OVERTAKEN = 32
 """After so many later jobs have gone first, the oldest is promoted, so no order starves it."""
@@ -37,7 +38,8 @@ class ScalingGroup:
         self.pool = pool
         self.fleet = Fleet()
         self.queue = Queue(ledger, load_order(pool.order))
-        self.placer = Placer(self.fleet, load_placement(pool.placement)(self.fleet), tags)
+        policy = load_placement(pool.placement)(self.fleet)
+        self.placer = Placer(self.fleet, policy, tags, Servers(self.fleet, ledger))
         self.capacity: dict[str, int] = {}
         self.occupied: dict[str, int] = {}
         self.preemptible: dict[Entry, None] = {}
@@ -77,10 +79,20 @@ class ScalingGroup:
             if any(claim.host is host for claim in eviction.claims):
                 self._drop_eviction(entry)
         self._freed.pop(host, None)
+        self.servers_changed()
 
     def described(self, host: Host) -> None:
         self.queue.wake(State.NO_HOST)
+        self.servers_changed()
         self.gained(host)
+
+    def servers_changed(self) -> None:
+        """Where a server may go depends on all the others, and on every host."""
+        self.placer.servers.forget()
+        if self.queue.entries:
+            self.queue.wake_servers()
+            self._stale |= bool(self._reservation and self._reservation.entry.job.server)
+            self._resumable, self.dirty = list(self.evictions), True
 
     def gained(self, host: Host) -> None:
         """Something on this host may now let a job start."""
@@ -119,9 +131,9 @@ class ScalingGroup:
                 self.queue.promoted = oldest
 
     def _drop_reservation(self) -> None:
-        if self._reservation:
-            self._reservation, self._former = None, self._reservation
-            self._give_back(self._former.claims)
+        if reservation := self._reservation:
+            self._reservation, self._former = None, reservation
+            self._give_back(reservation.claims)
 
     def _drop_eviction(self, entry: Entry) -> None:
         self._give_back(self.evictions.pop(entry).claims)

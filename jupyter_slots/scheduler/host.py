@@ -52,6 +52,12 @@ class Entry:
     """The job whose reservation it runs in, and to which it must give way."""
 
     @property
+    def flaw(self) -> str | None:
+        if self.job.server and self.job.kernels > 1:
+            return "A server is one process on one machine. Ask for one kernel."
+        return self.demand.flaw
+
+    @property
     def ends_at(self) -> float:
         limit = self.job.time_limit
         return math.inf if limit is None else self.limit_from + limit

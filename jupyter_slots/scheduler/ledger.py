@@ -91,7 +91,8 @@ class Excess(NamedTuple):
 
 def charge_of(entry: Entry) -> dict[str, int]:
     kernels = entry.job.kernels
-    return {SESSIONS: 1} | {name: units * kernels for name, units in entry.demand.charge.items()}
+    sessions = {} if entry.job.server else {SESSIONS: 1}
+    return sessions | {name: units * kernels for name, units in entry.demand.charge.items()}
 
 
 def excess_of(entry: Entry, *, alone: bool = False) -> Excess | None:
@@ -144,7 +145,7 @@ class Ledger:
         entry.counted, sign = counted, 1 if counted else -1
         kernels, charge = sign * entry.job.kernels, entry.demand.charge
         for account in entry.accounts:
-            account.held[SESSIONS] += sign
+            account.held[SESSIONS] += 0 if entry.job.server else sign
             tally(account.held, charge, kernels)
             if account.level != "domain":
                 self.step(account, charge, kernels, at)

@@ -38,6 +38,8 @@ class Job:
     colocate: str | None = None
     exclusive: bool = False
     submitted_at: float = 0
+    server: bool = False
+    """A user's Jupyter server: one kernel, which does not count toward `max_sessions`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +96,10 @@ class Rules:
     pools: Mapping[str, Pool] = field(default_factory=dict)
     user_weights: Mapping[str, float] = field(default_factory=dict)
     group_weights: Mapping[str, float] = field(default_factory=dict)
+    server_share: float = 0.5
+    """The most of each slot that the servers of a scaling group may hold together."""
+    kernel_room: Slots = field(default_factory=Slots)
+    """What servers must leave on some agent of their scaling group."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,6 +8,7 @@ from .demand import WHOLE, Demand
 from .fleet import Fleet, Mask, Rows, Stock, least
 from .host import Entry, Grant, Host
 from .placement import PlacementPolicy
+from .servers import Servers
 
 TOLERANCE = 1e-9
 """Costs this close are equal: they differ only by rounding."""
@@ -17,14 +18,17 @@ Tags = dict[tuple[str, str], Counter[Host]]
 
 
 class Placer:
-    def __init__(self, fleet: Fleet, policy: PlacementPolicy, tags: Tags) -> None:
+    def __init__(self, fleet: Fleet, policy: PlacementPolicy, tags: Tags, servers: Servers) -> None:
         self.fleet, self.policy, self._tags = fleet, policy, tags
+        self.servers = servers
 
     def allowed(self, entry: Entry) -> Mask:
         """The hosts that would take this job if they had room."""
         mask = self.fleet.suited(entry, self.fleet.available)
         if entry.job.colocate is not None and (tagged := self.tagged(entry)) is not None:
             mask = mask & tagged
+        if entry.job.server:
+            mask = mask & self.servers.allowed(entry.demand)
         return mask
 
     def tagged(self, entry: Entry) -> Mask | None:
@@ -76,10 +80,10 @@ class Placer:
         if len(rows := self.preferred(entry, rows)) > 1:
             rows = least(rows, self.policy.costs(entry.demand, rows), TOLERANCE)
         if len(rows) == 1:
-            return hosts[rows[0]]
+            return hosts[int(rows[0])]
         if image is not None:
             rows = _unless_empty(rows, np.array([image in hosts[row].node.images for row in rows]))
-        return hosts[rows[self.fleet.name_ranks[rows].argmin()]]
+        return hosts[int(rows[self.fleet.name_ranks[rows].argmin()])]
 
     def _cards(self, host: Host, demand: Demand) -> list[int]:
         usable, free = host.room.usable(demand), host.room.cards

@@ -1,14 +1,15 @@
 """Chooses the fewest preemptible jobs whose end makes room for another."""
 
-from collections.abc import Iterable, Sequence
-from itertools import combinations
+from bisect import bisect_left
+from collections.abc import Collection, Iterable, Sequence
+from itertools import accumulate, combinations
 from math import comb
 from typing import NamedTuple
 
 from .host import Entry, Grant, Host, Room
 from .placer import Placer
 
-MOST_TRIALS = 2000
+MOST_TRIALS = 500
 """Sets of victims tried on one host. Past that, the set is one from which none can be spared."""
 
 
@@ -20,35 +21,45 @@ class Eviction(NamedTuple):
 
 def plan_eviction(entry: Entry, placer: Placer, preemptible: Iterable[Entry]) -> Eviction | None:
     """Nothing is changed. With kernels on several hosts, each in turn takes the fewest victims."""
-    fleet, demand, together = placer.fleet, entry.demand, entry.together
-    allowed = placer.allowed(entry)
-    candidates: dict[Host, dict[Entry, None]] = {}
-    for other in preemptible:
-        if other.yields_to(entry):
-            for host, _, _ in other.grants:
-                if host.fleet is fleet and allowed[host.row]:
-                    candidates.setdefault(host, {})[other] = None
-    if not candidates:
+    if not (candidates := _candidates(entry, placer, preemptible)):
         return None
-    for row in fleet.fitting(demand, allowed):
-        candidates.setdefault(fleet.hosts[row], {})
     leaving = {host: [e for e in host.running.values() if e.leaving] for host in candidates}
     rooms = {host: host.room.without(leaving[host]) for host in candidates}
     victims: dict[Entry, None] = {}
     claims: list[Grant] = []
+
+    def cheapest(host: Host) -> Sequence[Entry] | None:
+        left = (other for other in candidates[host] if not (other.leaving or other in victims))
+        return _fewest(rooms[host], sorted(left, key=_harm), entry)
+
+    options = {host: cheapest(host) for host in candidates}
     while len(claims) < entry.job.kernels:
-        options = {
-            room: [e for e in candidates[host] if not (e.leaving or e in victims)]
-            for host, room in rooms.items()
-        }
-        if (choice := _cheapest(options, entry)) is None:
+        possible = [(host, chosen) for host, chosen in options.items() if chosen is not None]
+        if not possible:
             return None
-        host, chosen = choice
+        host, chosen = min(possible, key=_cost)
         victims |= dict.fromkeys([*chosen, *leaving[host]])
-        for touched in {grant.host for victim in chosen for grant in victim.grants} & rooms.keys():
-            rooms[touched] = rooms[touched].without(chosen)
-        claims += [rooms[host].take(demand) for _ in range(together)]
+        touched = {host, *(grant.host for victim in chosen for grant in victim.grants)}
+        touched &= rooms.keys()
+        rooms |= {each: rooms[each].without(chosen) for each in touched}
+        claims += [rooms[host].take(entry.demand) for _ in range(entry.together)]
+        options |= {each: cheapest(each) for each in touched}
     return Eviction(list(victims), claims)
+
+
+def _candidates(
+    entry: Entry, placer: Placer, preemptible: Iterable[Entry]
+) -> dict[Host, dict[Entry, None]]:
+    """Who would give way on each host and, if anybody would, the hosts that have room already."""
+    fleet, allowed = placer.fleet, placer.allowed(entry)
+    candidates: dict[Host, dict[Entry, None]] = {}
+    for other in preemptible:
+        for host, _, _ in other.grants if other.yields_to(entry) else ():
+            if host.fleet is fleet and allowed[host.row]:
+                candidates.setdefault(host, {})[other] = None
+    for row in fleet.fitting(entry.demand, allowed) if candidates else ():
+        candidates.setdefault(fleet.hosts[row], {})
+    return candidates
 
 
 def _harm(victim: Entry) -> tuple[int, float, int]:
@@ -56,46 +67,44 @@ def _harm(victim: Entry) -> tuple[int, float, int]:
     return victim.job.priority, -victim.started_at, -victim.sequence
 
 
-def _cheapest(
-    options: dict[Room, list[Entry]], entry: Entry
-) -> tuple[Host, Sequence[Entry]] | None:
-    best: tuple[Host, Sequence[Entry]] | None = None
-    cost = None
-    for room, candidates in options.items():
-        most = len(best[1]) if best else len(candidates)
-        chosen = _fewest(room, sorted(candidates, key=_harm), entry, most)
-        if chosen is not None:
-            harm = len(chosen), sorted(map(_harm, chosen), reverse=True), room.host.node.name
-            if cost is None or harm < cost:
-                best, cost = (room.host, chosen), harm
-    return best
+def _cost(option: tuple[Host, Sequence[Entry]]) -> tuple[int, tuple[int, float, int] | None, str]:
+    host, victims = option
+    return len(victims), max(map(_harm, victims), default=None), host.node.name
 
 
-def _fewest(room: Room, candidates: list[Entry], entry: Entry, most: int) -> Sequence[Entry] | None:
+def _fewest(room: Room, candidates: list[Entry], entry: Entry) -> Sequence[Entry] | None:
     def enough(victims: Iterable[Entry]) -> bool:
         return room.without(victims).count(entry.demand) >= entry.together
 
     if not enough(candidates):
         return None
+    relief = {victim: _relief(room.host, victim, entry) for victim in candidates}
     trials = 0
-    for size in range(min(most, len(candidates)) + 1):
+    for size in range(_at_least(room, relief.values(), entry), len(candidates) + 1):
         trials += comb(len(candidates), size)
         if trials > MOST_TRIALS:
             break
         if (found := next(filter(enough, combinations(candidates, size)), None)) is not None:
             return found
-    else:
-        return None
-    needed = set(candidates)
-    dearest_first = candidates[::-1]
-    for spared in sorted(dearest_first, key=lambda e: _relief(room.host, e, entry)):
+    needed, dearest_first = set(candidates), candidates[::-1]
+    for spared in sorted(dearest_first, key=lambda victim: sum(relief[victim].values())):
         if enough(needed - {spared}):
             needed.remove(spared)
     return [victim for victim in candidates if victim in needed]
 
 
-def _relief(host: Host, victim: Entry, entry: Entry) -> float:
-    """How much of the job's demand the victim's end would meet on this host."""
-    kernels = sum(grant.host is host for grant in victim.grants)
-    held = victim.demand.charge
-    return kernels * sum(held.get(name, 0) / units for name, units in entry.demand.charge.items())
+def _relief(host: Host, victim: Entry, entry: Entry) -> dict[str, float]:
+    """For each slot, how many of the job's kernels the victim's end would serve on this host."""
+    kernels, held = sum(grant.host is host for grant in victim.grants), victim.demand.charge
+    return {name: kernels * held.get(name, 0) / n for name, n in entry.demand.charge.items()}
+
+
+def _at_least(room: Room, reliefs: Collection[dict[str, float]], entry: Entry) -> int:
+    """No fewer victims can do, even the largest for each slot, so smaller sets need no trial."""
+    fewest = 0
+    for name, units in entry.demand.charge.items():
+        free = room.plain.get(name, sum(max(card, 0) for card in room.cards))
+        largest_first = sorted((relief[name] for relief in reliefs), reverse=True)
+        reached = list(accumulate(largest_first, initial=free / units))
+        fewest = max(fewest, bisect_left(reached, entry.together - 1e-9))
+    return fewest

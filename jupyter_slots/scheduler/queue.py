@@ -25,8 +25,9 @@ from .model import Job
     _KERNELS,
     _CARDS,
     _SHARE,
+    _SERVER,
     _FIRST_SLOT,
-) = range(14)
+) = range(15)
 _OWNER = {"user": _USER, "group": _GROUP, "domain": _DOMAIN}
 
 
@@ -53,7 +54,7 @@ class Waiting:
         self._queue, self._rows, self._now = queue, rows, now
 
     def _column(self, column: int) -> Values:
-        return self._queue.table[column].take(self._rows)
+        return self._queue[column].take(self._rows)
 
     @property
     def jobs(self) -> list[Job]:
@@ -120,7 +121,7 @@ class Queue:
             *(entry.accounts[0].index, entry.accounts[-2].index, entry.accounts[-1].index),
             self._family(entry),
             -math.inf if job.preemptible else limit,
-            *(job.kernels, demand.cards, demand.share),
+            *(job.kernels, demand.cards, demand.share, job.server),
             *(demand.charge.get(name, 0) for name in self.slot_columns),
         ]
         self.rows[entry] = row
@@ -140,7 +141,8 @@ class Queue:
     def _family(self, entry: Entry) -> int:
         """Jobs of one family differ, in where they can run, only by their amounts."""
         job = entry.job
-        key = entry.demand.selector, (job.kernels, job.one_machine, job.image is None, entry.tag)
+        traits = job.kernels, job.one_machine, job.image is None, entry.tag, job.server
+        key = entry.demand.selector, traits
         return self._families.setdefault(key, len(self._families))
 
     # Who is next
@@ -165,7 +167,7 @@ class Queue:
         rows = among.nonzero()[0]
         if len(rows) > 1:
             rows = least(rows, self._keys(rows, now))
-        return self.entries[rows[0]] if len(rows) else None
+        return self.entries[int(rows[0])] if len(rows) else None
 
     def oldest(self) -> Entry | None:
         """The longest in line, of the highest priority."""
@@ -187,9 +189,9 @@ class Queue:
             rows = self.in_line().nonzero()[0]  # It is the last of these.
             ahead, tied = 0, np.ones(len(rows), bool)
             for key in self._keys(rows, now):
-                ahead += np.count_nonzero(tied & (key < key[-1]))
+                ahead += int(np.count_nonzero(tied & (key < key[-1])))
                 tied &= key == key[-1]
-            return int(ahead) + 1
+            return ahead + 1
         finally:
             self.remove(entry)
 
@@ -203,7 +205,9 @@ class Queue:
         """Set aside every job that breaks the same limit."""
         account, name, _ = excess
         over = self.in_line() & (self[_OWNER[account.level]] == account.index)
-        if name != SESSIONS:
+        if name == SESSIONS:
+            over &= self[_SERVER] == 0
+        else:
             left = account.limit(name) - account.held.get(name, 0)
             over &= self[self.slot_columns[name]] * self[_KERNELS] > left
         self[_STATE][over] = account.index
@@ -221,6 +225,10 @@ class Queue:
         else:
             woken = state == (cause.index if isinstance(cause, Account) else cause)
         state[woken], self[_HOPE][woken] = State.IN_LINE, Hope.ANYWHERE
+
+    def wake_servers(self) -> None:
+        woken = (self[_SERVER] == 1) & (self[_STATE] != State.EVICTING)
+        self[_STATE][woken], self[_HOPE][woken] = State.IN_LINE, Hope.ANYWHERE
 
     def give_up(self, entry: Entry) -> None:
         """The job found no room, and so will none that is like it and no smaller."""

@@ -18,7 +18,25 @@ _MAP_FRACTIONS = (
 
 
 def refusal(entry: Entry, groups: Sequence[ScalingGroup]) -> str | None:
-    return entry.demand.flaw or quota_refusal(entry) or capacity_refusal(entry, groups)
+    reason = entry.flaw or quota_refusal(entry) or capacity_refusal(entry, groups)
+    return reason or (_server_refusal(entry, groups) if entry.job.server else None)
+
+
+def _server_refusal(entry: Entry, groups: Sequence[ScalingGroup]) -> str | None:
+    able, demand = [group for group in groups if _could_hold(group, entry)], entry.demand
+    for group in able:
+        among = _suited(group.fleet, entry) & group.placer.servers.ever_allowed(demand)
+        if group.placer.holds(entry, group.fleet.ideal, among):
+            return None
+    if not able:
+        return None
+    if name := able[0].placer.servers.over_share(demand, []):
+        return (
+            f"You asked for {quantity(name, demand.charge[name])}, but all servers together may "
+            f"hold only {figure(name, able[0].placer.servers.limit(demand, name))}. The rest is for "
+            "kernels. Choose a smaller server."
+        )
+    return "A server of this size would leave no room for a kernel. Choose a smaller one."
 
 
 def quota_refusal(entry: Entry) -> str | None:

@@ -55,6 +55,10 @@ def resize_refusal(entry: Entry, new: Demand, group: ScalingGroup) -> str | None
             return f"{asked}, but {_hindrance(tightest, name, reserved)}. It can have {most} now."
     if not all(grant.host.admits(new, entry.together) for grant in entry.grants):
         return "No node of its cluster is large enough for that size."
+    if entry.job.server and any(n > entry.demand.charge.get(s, 0) for s, n in new.charge.items()):
+        allowed = group.placer.servers.allowed(new, instead_of=entry)
+        if not allowed[entry.grants[0].host.row]:
+            return "A server of that size would leave too little room for kernels."
     return None
 
 

@@ -262,4 +262,4 @@ class Scheduler:
 def _is_admitted(entry: Entry, now: float) -> bool:
     """Whether only room is wanting."""
     early = entry.job.starts_at is not None and entry.job.starts_at > now
-    return not (early or entry.awaits or entry.demand.flaw or excess_of(entry))
+    return not (early or entry.awaits or entry.flaw or excess_of(entry))

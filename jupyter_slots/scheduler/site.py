@@ -104,6 +104,8 @@ class Site:
                 host.fleet.note_ends(host)
             if job.preemptible:
                 group.preemptible[entry] = None
+            if job.server:
+                group.servers_changed()
         if job.colocate is not None:
             self._tag(entry, +1)
 
@@ -154,6 +156,8 @@ class Site:
         """Have the next pass look again at the hosts of a job."""
         for grant in entry.grants:
             self.group_of(grant.host).gained(grant.host)
+            if entry.job.server:
+                self.group_of(grant.host).servers_changed()
 
     def count(self, entry: Entry, counted: bool, now: float) -> None:
         self.ledger.count(entry, counted, max(now, entry.started_at))

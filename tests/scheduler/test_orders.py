@@ -162,6 +162,6 @@ def test_policies_come_from_entry_points(plugins):
 
 def test_an_unknown_policy_is_refused_and_the_rules_stay():
     site = Site(node("one"), order="lifo")
-    with pytest.raises(InvalidError, match="no placement named 'tightest'. Choose from least-loss"):
+    with pytest.raises(InvalidError, match="no placement named 'tightest'"):
         site.scheduler.configure(Rules(pools={"default": Pool("fifo", "tightest")}))
     assert site.run(job("a"), job("b")) == ["b", "a"]

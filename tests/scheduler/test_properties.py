@@ -9,7 +9,7 @@ import pytest
 
 from jupyter_slots.core.slots import Slots
 from jupyter_slots.scheduler import Pool, Rules, Scheduler, order_names, placement_names
-from tests.scheduler.site import Site, job, node, quota
+from tests.scheduler.site import Site, job, node, quota, slots
 
 QUOTAS = {
     "users": {"ann": quota(sessions=4, gpu=4), "bob": quota(cpu=12, cuda_device=3)},
@@ -25,7 +25,7 @@ class History(Site):
         pools = {
             name: Pool(rng.choice(order_names()), rng.choice(placement_names())) for name in "ab"
         }
-        self.rules = Rules(pools=pools, **(QUOTAS if seed % 2 else {}))
+        self.rules = Rules(pools=pools, kernel_room=slots(cpu=3), **(QUOTAS if seed % 2 else {}))
         self.scheduler = Scheduler(self.rules)
         self.nodes, self.jobs, self.uncounted, self.log = {}, {}, set(), []
         self.serial = 0
@@ -74,6 +74,7 @@ class History(Site):
             colocate=rarely(pick("xy")),
             exclusive=rarely(True, False),
             submitted_at=self.now,
+            server=rarely(True, False),
             **gpu,
         )
 
@@ -180,7 +181,7 @@ class History(Site):
             each = self.jobs[job_id]
             owners = [("users", each.user), ("groups", each.group), ("domains", each.domain)]
             owners = [] if job_id in self.uncounted else owners
-            owed.update((*owner, "sessions") for owner in owners)
+            owed.update((*owner, "sessions") for owner in owners if not each.server)
             for placement in placements:
                 plain = {name: each.slots[name] for name in ("cpu", "mem")}
                 load.update(

@@ -98,6 +98,11 @@ def test_decimal_commas_are_read_where_the_file_settles_them(simulate):
     assert "line 2: cpu: the ',' in '1,500' may mark" in simulate("name;cpu;mem\nr;1,500;1G\n")
 
 
+def test_numbers_may_have_exponents(simulate):
+    [report] = simulate("name,cpu,mem,gpu\nr,3E+00,3G,5.0e-1\n", "--json")
+    assert report["allocated"] == {"gpu": 25, "cpu": 25, "mem": 6.25}
+
+
 @pytest.mark.parametrize(
     ("requests", "options", "message"),
     [

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from decimal import Decimal
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -100,11 +101,17 @@ def _mend_decimal_commas(table: Table) -> None:
 
 @lru_cache(maxsize=4096)
 def _slots(cpu: str, mem: str, gpu: str) -> Slots:
-    return Slots(parse_amounts({"cpu": cpu, "mem": mem, "gpu": gpu or "0"}))
+    typed = {"cpu": cpu, "mem": mem, "gpu": gpu or "0"}
+    return Slots(parse_amounts({name: _without_exponent(text) for name, text in typed.items()}))
+
+
+def _without_exponent(text: str) -> str:
+    scientific = re.fullmatch(r"\d(\.\d{1,20})?[eE][+-]?\d\d?", text, re.ASCII)
+    return f"{Decimal(text):f}" if scientific else text
 
 
 def _whole(row: Row, column: str, default: int, least: int, most: int) -> int:
-    text = row[column] or str(default)
+    text = _without_exponent(row[column]) or str(default)
     match = re.fullmatch(r"([+-]?\d{1,9})(\.0*)?", text, re.ASCII)
     if match and least <= int(match[1]) <= most:
         return int(match[1])
