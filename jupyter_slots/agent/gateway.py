@@ -16,13 +16,14 @@ from traitlets.config import Configurable
 
 from ..core import tunnel
 from ..core.channels import LocalEndpoint, TunnelEndpoint, derive_secret
-from ..core.errors import ConflictError, InvalidError, NotFoundError, SlotsError
+from ..core.errors import ConflictError, InvalidError, NotFoundError, SlotsError, UnavailableError
 from ..core.paths import write_private
 from ..core.sizes import MIB
 from ..core.tls import ensure_certificate
 from ..core.tunnel import Decoder, Greeting, Kind
 from .conduit import Conduit
 from .kernel_sockets import KernelSockets
+from .ports import KernelNetwork
 
 USUAL_PORT = 8831
 _GREETING_TIME = 10
@@ -49,6 +50,7 @@ class _Kernel:
     endpoint: LocalEndpoint
     key: str = field(repr=False)
     on_presence: Callable[[bool], object]
+    network: KernelNetwork
     conduits: dict[str, Conduit] = field(default_factory=dict)
 
     def note(self, changed: Conduit) -> None:
@@ -107,22 +109,27 @@ class Gateway(Configurable):
         endpoint: LocalEndpoint,
         key: str,
         on_presence: Callable[[bool], object] = lambda present: None,
+        pid: int | None = None,
     ) -> TunnelEndpoint:
         """Offer one process of a kernel, in place of any earlier one. It may be repeated.
 
         `on_presence` is told whether any client is attached, whenever that may have changed.
+        `pid` is a process in the kernel's network, whose ports clients may then open.
         """
         if not key:
             raise InvalidError("A kernel on another machine needs a key. Set Session.key.")
         route = f"{kernel_id}.{generation}"
         if (known := self._kernels.get(kernel_id)) is None or known.route != route:
             self.unregister(kernel_id)
-            self._kernels[kernel_id] = _Kernel(route, endpoint, key, on_presence)
+            self._kernels[kernel_id] = _Kernel(
+                route, endpoint, key, on_presence, KernelNetwork(pid)
+            )
         return self._here.model_copy(update={"route": route})
 
     def unregister(self, kernel_id: str) -> None:
         """Pass on what the kernel said last, and hang up on its clients."""
         if kernel := self._kernels.pop(kernel_id, None):
+            kernel.network.close()
             for conduit in list(kernel.conduits.values()):
                 conduit.close()
 
@@ -136,7 +143,14 @@ class Gateway(Configurable):
 
     async def carrier(self, greeting: Greeting) -> Carrier:
         """What takes this client's connection. Raises the refusal that the client is sent."""
-        return await self._conduit(self._check(greeting), greeting)
+        kernel = self._check(greeting)
+        if greeting.port:
+            return await kernel.network.connect(greeting.port)
+        try:
+            async with asyncio.timeout(_GREETING_TIME / 2):
+                return await self._conduit(kernel, greeting)
+        except TimeoutError:
+            raise UnavailableError("The kernel has not yet opened its channels.") from None
 
     def _listen(self, record: Path, address: str) -> socket.socket:
         ip = self.ip or (address if address in _LOOPBACK else "")

@@ -12,7 +12,7 @@ from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
-from .errors import InvalidError, TooLargeError
+from .errors import InvalidError, TooLargeError, error_from_code
 from .fields import Id, Message
 from .sizes import MIB, format_size
 
@@ -58,6 +58,8 @@ class Greeting(Message):
     conduits: Annotated[list[Id], Field(max_length=MAX_CONDUITS)] = []
     """Those that this client has had, the latest last. It resumes that one if it still exists."""
     received: int = 0
+    port: int | None = Field(default=None, gt=0, lt=2**16)
+    """Asks for this port of the kernel instead. Once admitted, the connection is a plain stream."""
 
 
 class Admission(Message):
@@ -85,6 +87,12 @@ def encode(kind: Kind, number: int = 0, parts: Sequence[bytes | memoryview] = ()
 
 def encode_message(kind: Kind, message: Message) -> bytes:
     return encode(kind, parts=[message.model_dump_json().encode()])
+
+
+def raise_refusal(answer: Packet) -> None:
+    if answer.kind == Kind.REFUSAL:
+        code, _, message = b" ".join(answer.parts).decode(errors="replace").partition(" ")
+        raise error_from_code(code, message)
 
 
 class Decoder:

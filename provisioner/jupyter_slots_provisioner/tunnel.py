@@ -19,7 +19,7 @@ from jupyter_slots.core.errors import (
     SlotsError,
     TooLargeError,
     UnauthenticatedError,
-    error_from_code,
+    UnavailableError,
 )
 from jupyter_slots.core.sizes import format_size
 from jupyter_slots.core.tunnel import Admission, Decoder, Greeting, Kind, Packet
@@ -118,6 +118,8 @@ class TunnelUpstream:
                 return
             try:
                 connection, admission, decoder = _dial(self._endpoint, greeting)
+            except UnavailableError:  # the kernel is still starting
+                began = time.monotonic()
             except (OSError, ValueError, SlotsError) as error:
                 lasting = isinstance(error, UnauthenticatedError | ConflictError)
                 if lasting or time.monotonic() - began > _QUIET_OUTAGE:
@@ -132,7 +134,7 @@ class TunnelUpstream:
         if not self._conduits or self._recovery.awaited:
             self._complained = True
             text = (
-                f"This kernel's machine, {self._endpoint.host}, cannot be reached on port "
+                f"This kernel cannot be reached at {self._endpoint.host}, port "
                 f"{self._endpoint.port} ({error}). Still trying; cells wait until it answers."
             )
             log.warning("%s", text)
@@ -263,9 +265,7 @@ def _dial(endpoint: TunnelEndpoint, greeting: Greeting) -> tuple[ssl.SSLSocket, 
             if not (data := connection.recv(_CHUNK)):
                 raise ConnectionResetError("the agent hung up")
             decoder.feed(data)
-        if answer.kind == Kind.REFUSAL:
-            code, message = (part.decode(errors="replace") for part in answer.parts)
-            raise error_from_code(code, message)
+        tunnel.raise_refusal(answer)
         admission = Admission.model_validate_json(b"".join(answer.parts))
         connection.setblocking(False)
         on_failure.pop_all()
