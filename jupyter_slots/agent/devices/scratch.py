@@ -4,9 +4,11 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from threading import Thread
+from types import MappingProxyType
 
 from traitlets import Unicode, default
 
@@ -21,6 +23,7 @@ from .traits import Size
 
 TARGET = "/scratch"
 VARIABLE = "JUPYTER_SLOTS_SCRATCH"
+WAIT = 0.1  # seconds for which a measurement waits on a walk
 REST = 100  # after a walk of the folders, rest this many times as long
 
 
@@ -33,7 +36,8 @@ class ScratchPlugin(DevicePlugin):
     ).tag(config=True)
 
     _offered: int | None = None
-    _sizes: dict[str, int] | None = None
+    _sizes: Mapping[str, int] = MappingProxyType({})
+    _walker: Thread | None = None
     _next_walk = 0.0
 
     @default("folder")
@@ -75,15 +79,12 @@ class ScratchPlugin(DevicePlugin):
 
     def measure(self, kernels: Kernels) -> Reading:
         limits = {k: int(g.slots[SCRATCH]) for k, g in kernels.grants.items() if g.slots[SCRATCH]}
-        began, sizes = time.monotonic(), self._sizes or {}
-        # One that is over is walked every time: it must not be stopped for files that are gone.
-        walk_all = began >= self._next_walk
-        self._sizes = sizes = {
-            k: disk_use(self._root / k) if walk_all or sizes.get(k, 0) > limit else sizes.get(k, 0)
-            for k, limit in limits.items()
-        }
-        if walk_all:
-            self._next_walk = began + min(60, (time.monotonic() - began) * REST)
+        if limits and not (self._walker and self._walker.is_alive()):
+            # A folder of a million files must not hold up the agent's heartbeat.
+            self._walker = Thread(target=self._walk, args=[limits], name="scratch", daemon=True)
+            self._walker.start()
+            self._walker.join(WAIT)
+        sizes = {kernel: self._sizes.get(kernel, 0) for kernel in limits}
         advice = f"Delete files under ${VARIABLE}, or ask for more scratch."
         return Reading(
             kernels={kernel: Usage(scratch=size) for kernel, size in sizes.items()},
@@ -94,6 +95,16 @@ class ScratchPlugin(DevicePlugin):
                 if size > limits[kernel]
             ],
         )
+
+    def _walk(self, limits: Mapping[str, int]) -> None:
+        began, known = time.monotonic(), self._sizes
+        everyone = began >= self._next_walk
+        # One that is over is walked every time: it must not be stopped for files that are gone.
+        due = [k for k, limit in limits.items() if everyone or known.get(k, 0) > limit]
+        found = {kernel: disk_use(self._root / kernel) for kernel in due}
+        self._sizes = {kernel: known.get(kernel, 0) for kernel in limits} | found
+        if everyone:
+            self._next_walk = time.monotonic() + min(60, (time.monotonic() - began) * REST)
 
 
 def free_space(path: Path) -> int:
