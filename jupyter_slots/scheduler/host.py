@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-from ..core.machine import Device
-from ..core.slots import CUDA_DEVICE, CUDA_SHARES, GPU_SLOTS, ROCM_DEVICES, Slots
-from .demand import WHOLE, CardType, Demand, Selector, scale, tally
+from ..core.slots import Slots
+from .cards import POOL, card_of, gpus_in, plain_part, pooled_cards, to_units
+from .demand import WHOLE, Demand, Selector, tally
 from .model import Job, Node, Placement
 
 if TYPE_CHECKING:
@@ -16,8 +16,6 @@ if TYPE_CHECKING:
     from .ledger import Account
 
 MAX_KERNELS = 2**20
-POOL = "\0"
-"""Begins the id of a card that stands for all the GPUs of a cluster."""
 
 
 class Grant(NamedTuple):
@@ -156,20 +154,20 @@ class Host:
     def describe(self, node: Node) -> None:
         """Take on a new description. Claims must have been lifted."""
         self.node = node
-        self.offered = _units(node.capacity)
-        self.sizes = [_units(size) for size in node.nodes]
+        self.offered = to_units(node.capacity)
+        self.sizes = [to_units(size) for size in node.nodes]
         self.alike = len({(d.numa_node, d.divisible) for d in node.devices}) < 2
         """Whether one empty card is as good as another."""
         # What other teams' pods hold of a cluster is missing from its capacity, but may come back.
-        most = _units(Slots.total(node.nodes))
+        most = to_units(Slots.total(node.nodes))
         most |= {name: max(units, most.get(name, 0)) for name, units in self.offered.items()}
-        cards = _pools(self.offered, most) if node.nodes else [_card(d) for d in node.devices]
+        cards = pooled_cards(self.offered, most) if node.nodes else [*map(card_of, node.devices)]
         self._card_ids = [card.id for card in cards]
         self.card_index = {card.id: index for index, card in enumerate(cards)}
         self.card_types = [card.type for card in cards]
         self._eligible: dict[Selector, list[int]] = {}
-        self.ideal = Room(self, _plain(most), [card.size for card in cards])
-        self.idle = Room(self, _plain(self.offered), [card.sound for card in cards])
+        self.ideal = Room(self, plain_part(most), [card.size for card in cards])
+        self.idle = Room(self, plain_part(self.offered), [card.sound for card in cards])
         self.room = self.idle.copy()
         for grant in self._grants():
             self.room.add(grant, -1)
@@ -197,7 +195,7 @@ class Host:
         needs = {name: units for name, units in demand.plain.items() if name in listed}
         kind, gpus = demand.selector.kind if demand.selector else "", demand.cards * demand.share
         return not self.sizes or any(
-            _gpus(size, kind) >= gpus * kernels
+            gpus_in(size, kind) >= gpus * kernels
             and all(size.get(name, 0) >= units * kernels for name, units in needs.items())
             for size in self.sizes
         )
@@ -209,7 +207,7 @@ class Host:
 
     def most_gpus(self, selector: Selector) -> int:
         total = sum(self.ideal.cards[card] for card in self.eligible(selector))
-        largest = max((_gpus(size, selector.kind) for size in self.sizes), default=total)
+        largest = max((gpus_in(size, selector.kind) for size in self.sizes), default=total)
         return min(total, largest) // WHOLE
 
     def restored(self, demand: Demand, devices: Iterable[str]) -> Grant:
@@ -218,42 +216,6 @@ class Host:
 
     def grant(self, demand: Demand, cards: Iterable[int]) -> Grant:
         return Grant(self, demand, tuple(map(self._card_ids.__getitem__, cards)))
-
-
-class _Card(NamedTuple):
-    id: str
-    type: CardType
-    size: int
-    sound: int
-    """What is neither faulty nor held by outside processes."""
-
-
-def _card(device: Device) -> _Card:
-    sound = 0 if device.fault else WHOLE - math.ceil(device.outside * WHOLE)
-    return _Card(device.id, CardType(device.kind, device.model, device.divisible), WHOLE, sound)
-
-
-def _pools(offered: dict[str, int], most: dict[str, int]) -> list[_Card]:
-    """A cluster's GPUs of each kind are one large card, which a grant names once for each GPU."""
-    pools = [("cuda", CUDA_SHARES in most), ("rocm", False)]
-    return [
-        _Card(POOL + kind, CardType(kind, "", divisible), size, _gpus(offered, kind))
-        for kind, divisible in pools
-        if (size := _gpus(most, kind))
-    ]
-
-
-def _gpus(units: dict[str, int], kind: str) -> int:
-    names = (ROCM_DEVICES,) if kind == "rocm" else (CUDA_SHARES, CUDA_DEVICE)
-    return max(units.get(name, 0) for name in names)
-
-
-def _plain(units: dict[str, int]) -> dict[str, int]:
-    return {name: amount for name, amount in units.items() if name not in GPU_SLOTS}
-
-
-def _units(slots: Slots) -> dict[str, int]:
-    return {name: int(amount * scale(name)) for name, amount in slots.items()}
 
 
 def hold(grants: Iterable[Grant], sign: int = -1) -> None:

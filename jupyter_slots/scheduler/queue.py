@@ -174,7 +174,7 @@ class Queue:
         if not len(rows := self.in_line().nonzero()[0]):
             return None
         keys = -self[_PRIORITY].take(rows), *Waiting(self, rows, 0).arrival
-        return self.entries[least(rows, keys)[0]]
+        return self.entries[int(least(rows, keys)[0])]
 
     def ranked(self, now: float) -> list[tuple[Entry, int]]:
         """Every job in order, with its state."""

@@ -30,10 +30,11 @@ def _server_refusal(entry: Entry, groups: Sequence[ScalingGroup]) -> str | None:
             return None
     if not able:
         return None
-    if name := able[0].placer.servers.over_share(demand, []):
+    servers = able[0].placer.servers
+    if name := servers.over_share(demand, []):
         return (
             f"You asked for {quantity(name, demand.charge[name])}, but all servers together may "
-            f"hold only {figure(name, able[0].placer.servers.limit(demand, name))}. The rest is for "
+            f"hold only {figure(name, servers.limit(demand, name))}. The rest is for "
             "kernels. Choose a smaller server."
         )
     return "A server of this size would leave no room for a kernel. Choose a smaller one."

@@ -117,6 +117,12 @@ def test_numbers_may_have_exponents(simulate):
         (TIMED.replace("1m40s", "-5"), [], "line 4: duration: '-5' is not a duration."),
         (TIMED.replace("1m40s", ""), [], "line 4: duration is empty."),
         ("name,cpu,mem,gpu_modle\nr,1,1G,T4\n", [], "the column 'gpu_modle' is not used."),
+        ("name,cpu,mem,arrival,duration\nr,1,1G,46082.375,1\n", [], "a spreadsheet's day numbers"),
+        (
+            "name,cpu,mem,arrival,duration\nr,1,1G,01/03/2026,1\n",
+            [],
+            "is not a time. Write it like",
+        ),
         (PACKED, ["--placement", "tight"], "There is no placement named 'tight'."),
         (PACKED, ["--compare", "tight"], "There is no policy named 'tight'."),
         (PACKED, ["--order", "drf"], "the order has no effect"),

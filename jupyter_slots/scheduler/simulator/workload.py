@@ -28,6 +28,7 @@ _NUMERIC = ("cpu", "mem", "gpu", "gpus", "arrival", "duration", "time_limit")
 _TIMED = ("user", "group", "arrival", "duration", "priority", "preemptible", "time_limit")
 _YES = {"yes": True, "y": True, "true": True, "1": True, "x": True}
 _NO = {"no": False, "n": False, "false": False, "0": False, "": False}
+_SPREADSHEET_DAYS = range(40_000, 60_000)
 _MARKED = re.compile(r"(\d+)([.,])(\d+)\s*[a-zA-Z]*")
 _GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}\s*[a-zA-Z]*")
 
@@ -64,7 +65,13 @@ def read_workload(agents: Path, requests: Path) -> Workload:
     )
     timed = not missing
     nodes = _read_rows(machines, _node)
-    return Workload(nodes, _read_rows(asked, lambda row: _request(row, timed)), timed, notes)
+    jobs = _read_rows(asked, lambda row: _request(row, timed))
+    if all(int(job.submitted_at) in _SPREADSHEET_DAYS for job, _ in jobs):
+        notes += (
+            f"{requests}: arrival is read as seconds. If these are a spreadsheet's day numbers, "
+            "format them like 2026-03-01 09:30.",
+        )
+    return Workload(nodes, jobs, timed, notes)
 
 
 def _read_rows(table: Table, read: Callable[[Row], T]) -> list[T]:
@@ -175,7 +182,7 @@ def _moment(text: str) -> float:
     if (seconds := _seconds(text)) is not None:
         return seconds
     with suppress(ValueError, OverflowError):
-        moment = datetime.fromisoformat(text)
+        moment = datetime.fromisoformat(text.replace("/", "-"))
         return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
     with suppress(InvalidError):
         return parse_duration(text, "arrival")

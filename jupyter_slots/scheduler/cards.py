@@ -1,0 +1,47 @@
+"""What an agent offers, in the scheduler's units: its cards, and its plain amounts."""
+
+import math
+from typing import NamedTuple
+
+from ..core.machine import Device
+from ..core.slots import CUDA_DEVICE, CUDA_SHARES, GPU_SLOTS, ROCM_DEVICES, Slots
+from .demand import WHOLE, CardType, scale
+
+POOL = "\0"
+"""Begins the id of a card that stands for all the GPUs of a cluster."""
+
+
+class Card(NamedTuple):
+    id: str
+    type: CardType
+    size: int
+    sound: int
+    """What is neither faulty nor held by outside processes."""
+
+
+def card_of(device: Device) -> Card:
+    sound = 0 if device.fault else WHOLE - math.ceil(device.outside * WHOLE)
+    return Card(device.id, CardType(device.kind, device.model, device.divisible), WHOLE, sound)
+
+
+def pooled_cards(offered: dict[str, int], most: dict[str, int]) -> list[Card]:
+    """A cluster's GPUs of each kind are one large card, which a grant names once for each GPU."""
+    pools = [("cuda", CUDA_SHARES in most), ("rocm", False)]
+    return [
+        Card(POOL + kind, CardType(kind, "", divisible), size, gpus_in(offered, kind))
+        for kind, divisible in pools
+        if (size := gpus_in(most, kind))
+    ]
+
+
+def gpus_in(units: dict[str, int], kind: str) -> int:
+    names = (ROCM_DEVICES,) if kind == "rocm" else (CUDA_SHARES, CUDA_DEVICE)
+    return max(units.get(name, 0) for name in names)
+
+
+def plain_part(units: dict[str, int]) -> dict[str, int]:
+    return {name: amount for name, amount in units.items() if name not in GPU_SLOTS}
+
+
+def to_units(slots: Slots) -> dict[str, int]:
+    return {name: int(amount * scale(name)) for name, amount in slots.items()}
