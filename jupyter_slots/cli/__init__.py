@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import os
 import sys
 
@@ -51,6 +52,8 @@ def _run(name: str, argv: list[str]) -> int:
     from .config import split_traits
     from .terminal import printable
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # A name may be beyond the terminal's encoding.
     command = importlib.import_module(f".{name}", __name__)
     summary = _COMMANDS[name]
     parser = argparse.ArgumentParser(

@@ -41,6 +41,7 @@ def job_of(
         after=after,
         colocate=spec.colocate,
         exclusive=spec.exclusive,
+        server=spec.server is not None,
         submitted_at=session.created_at,
     )
 

@@ -14,6 +14,8 @@ from ..core.errors import SlotsError, TooLargeError, TooManyError
 from ..core.signing import API_PREFIX, MAX_BODY
 from .hub_server import adapt_to_hub, owners_token
 from .lab import lab_handlers
+from .ports import ROUTE as PORT_ROUTE
+from .ports import PortHandler
 from .threads import in_daemon_thread
 
 _MOST_FORWARDS = 64
@@ -21,7 +23,11 @@ _MOST_FORWARDS = 64
 
 def load_extension(serverapp: ServerApp) -> None:
     forwarding = {"client": Client(), "room": asyncio.Semaphore(_MOST_FORWARDS)}
-    routes = [(f"{API_PREFIX}/.*", ForwardHandler, forwarding), *lab_handlers(serverapp)]
+    routes = [
+        (f"{API_PREFIX}/.*", ForwardHandler, forwarding),
+        (PORT_ROUTE, PortHandler),
+        *lab_handlers(serverapp),
+    ]
     adapt_to_hub(serverapp)
     serverapp.web_app.add_handlers(
         ".*$", [(url_path_join(serverapp.base_url, path), *rest) for path, *rest in routes]

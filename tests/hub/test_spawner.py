@@ -72,7 +72,7 @@ def test_one_user_fills_the_cluster_and_the_other_waits_sees_why_and_starts(hub,
     second.check("input[value=server]")
     second.click("[type=submit]")
     second.locator("#progress-message", has_text="Waiting").wait_for()
-    assert "servers" in second.inner_text("#progress-message")
+    assert "another server to stop" in second.inner_text("#progress-message")
     if pictures:
         second.screenshot(path=f"{pictures}/hub-waiting.png")
 

@@ -39,6 +39,7 @@ def check_presets(manager: "Manager", caller: Caller, asked: CheckRequest) -> Pr
         scaling_groups=tuple(choose_scaling_groups(manager, caller, group, asked.scaling_group)),
         image=environment_named(directory, environment).image if environment else None,
         time_limit=directory.policy_of(user).time_limit or None,
+        server=asked.server,
         submitted_at=manager.clock.now,
     )
     manager.schedule()  # The scheduler answers for the state after its last pass.

@@ -68,6 +68,7 @@ class Directory:
         return Rules(
             users={n: by_policy[u.policy] for n, u in self.users.items() if u.policy in by_policy},
             groups=groups,
+            kernel_room=self.presets[self.default_preset].slots,
             domains=domains,
             pools={n: Pool(s.order, s.placement) for n, s in self.scaling_groups.items()},
             user_weights={name: user.weight for name, user in self.users.items()},
