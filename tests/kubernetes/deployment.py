@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -65,10 +66,10 @@ class Deployment:
 
     def variables(self, *user):
         """The cluster has no DNS, so the Service's address stands for its name."""
-        lines = [line.split("=", 1) for line in self.cli("keypair", "create", *user).splitlines()]
-        found = {name.split()[-1]: value.strip("'") for name, value in lines}
+        printed = self.cli("keypair", "create", *user)
+        found = dict(re.findall(r"(JUPYTER_SLOTS_\w+)='?([^'\s]+)", printed))
         address = get("-n", OURS, "service/slots-manager")["spec"]["clusterIP"]
-        found["JUPYTER_SLOTS_URL"] = found["JUPYTER_SLOTS_URL"].replace("slots-manager", address)
+        found["JUPYTER_SLOTS_URL"] = re.sub(r"//[^:]+", f"//{address}", found["JUPYTER_SLOTS_URL"])
         return found
 
     def agent(self, name="kubernetes"):

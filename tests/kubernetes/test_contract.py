@@ -7,13 +7,30 @@ from tests.agent import test_contract as contract
 pytestmark = pytest.mark.kubernetes
 
 NOT_FOR_PODS = {
-    # A pod has a CPU quota and no cores of its own. test_pods.py counts its threads.
+    # A pod has a CPU quota and no cores of its own. test_pods.py checks its thread variables.
     "test_libraries_see_one_thread_for_one_cpu_or_less",
     # The cluster's scheduler keeps the books. test_pods.py has a session that finds no room.
     "test_memory_is_not_granted_twice_and_returns_at_the_end",
     # A pod's sockets are not under the agent's state folder.
     "test_sockets_are_reached_under_a_long_state_folder",
 }
-_TESTS = {name: test for name, test in vars(contract).items() if name.startswith("test_")}
-assert _TESTS.keys() > NOT_FOR_PODS
-globals().update({name: test for name, test in _TESTS.items() if name not in NOT_FOR_PODS})
+IN_EVERY_RUN = {
+    "test_a_kernel_is_interrupted_restarted_and_stopped",
+    "test_a_batch_job_ends_by_itself_and_runs_once_however_often_it_is_asked",
+}
+
+
+class TestInEveryRun:
+    pass
+
+
+@pytest.mark.slow
+class TestInTheFullRun:
+    pass
+
+
+assert vars(contract).keys() > NOT_FOR_PODS | IN_EVERY_RUN
+for name, function in vars(contract).items():
+    if name.startswith("test_") and name not in NOT_FOR_PODS:
+        group = TestInEveryRun if name in IN_EVERY_RUN else TestInTheFullRun
+        setattr(group, name, staticmethod(function))

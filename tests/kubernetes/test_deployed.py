@@ -84,17 +84,21 @@ def test_a_second_notebook_waits_for_the_gpu_and_a_deleted_pod_is_reported(site,
     assert "cannot be shared" in server.open({"slots": {"gpu": 0.5}}).run("1").error
 
 
+@pytest.mark.slow
 def test_the_waiting_cell_says_what_keeps_its_pod_from_starting(site, server):
     kubectl("-n", KERNELS, "create", "quota", "full", "--hard=pods=0")
     wait_for(lambda: get("-n", KERNELS, "quota/full")["status"])
     notebook = server.open()
     held = notebook.start("print(1)")
-    notebook.until(lambda: "The namespace is at its quota" in held.display)
-    kubectl("-n", KERNELS, "delete", "quota", "full")
+    try:
+        notebook.until(lambda: "The namespace is at its quota" in held.display)
+    finally:
+        kubectl("-n", KERNELS, "delete", "quota", "full")
     assert notebook.finish(held).stdout == "1"
     assert "ran out of memory (limit 256 MiB" in notebook.run("b'x' * 2**29").error
 
 
+@pytest.mark.slow
 def test_a_cell_runs_on_while_an_upgrade_replaces_the_manager_and_the_agent(site, server):
     notebook, cell = server.open(), HeldCell(site.home, after="print('after')")
     running = notebook.start(cell.code)
@@ -116,6 +120,7 @@ def test_a_cell_runs_on_while_an_upgrade_replaces_the_manager_and_the_agent(site
     assert [pod["metadata"]["name"] for pod in pods()] == [f"kernel-{session.kernels[0].id}"]
 
 
+@pytest.mark.slow
 def test_jobs_run_on_docker_and_on_kubernetes_side_by_side(site, docker_host, kernel_image):
     variables = site.variables("ada")
     token = json.loads(site.cli("agent", "token", "--json", "--scaling-group=machines"))["token"]

@@ -8,13 +8,27 @@ from kubernetes.aio.client import Configuration
 
 from jupyter_slots.agent.kubernetes import mirror
 from jupyter_slots.agent.kubernetes.api import Api
+from tests.kubernetes.harness import apply, get
 from tests.remote.cable import Cable
 from tests.testbed import kube
 from tests.waiting import wait_for
 
 pytestmark = pytest.mark.kubernetes
 
-PATH = "/api/v1/namespaces/kube-public/configmaps"
+PATH = "/apis/slots.example/v1/things"
+# The server has no history of a new kind from before it was defined, so version 1 has expired.
+SCHEMA = {"openAPIV3Schema": {"type": "object"}}
+DEFINITION = {
+    "apiVersion": "apiextensions.k8s.io/v1",
+    "kind": "CustomResourceDefinition",
+    "metadata": {"name": "things.slots.example"},
+    "spec": {
+        "group": "slots.example",
+        "scope": "Cluster",
+        "names": {"kind": "Thing", "plural": "things"},
+        "versions": [{"name": "v1", "served": True, "storage": True, "schema": SCHEMA}],
+    },
+}
 
 
 @pytest.fixture
@@ -22,22 +36,34 @@ def port(cluster):
     """On loopback, where the cable can reach the API server."""
     command = [kube.TOOLS / "bin/kubectl", "--kubeconfig", kube.KUBECONFIG, "proxy", "--port=0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as proxy:
-        yield int(proxy.stdout.readline().rpartition(":")[2])
-        proxy.kill()
+        try:
+            yield int(proxy.stdout.readline().rpartition(":")[2])
+        finally:
+            proxy.kill()
 
 
 def test_a_watch_survives_a_cut_an_outage_and_an_expired_version(port, monkeypatch):
     monkeypatch.setattr(mirror, "_PAGE", 1)
-    asyncio.run(watch_through_faults(port))
+    apply(DEFINITION)
+    try:
+        wait_for(lambda: get("crd/things.slots.example")["status"]["acceptedNames"]["kind"])
+        kube.kubectl("wait", "--for=condition=Established", "crd/things.slots.example")
+        asyncio.run(watch_through_faults(port))
+    finally:
+        kube.kubectl("delete", "crd", "things.slots.example")
 
 
 async def watch_through_faults(port):
     await (cable := Cable(port)).start()
     direct, api = (Api(Configuration(f"http://127.0.0.1:{p}")) for p in (port, cable.port))
-    watched = mirror.Mirror(api, PATH, lambda item: True, lambda name: None, labelSelector="test")
+    watched = mirror.Mirror(api, PATH, lambda item: True, lambda name: None)
 
     async def add(name):
-        await direct.call("POST", PATH, {"metadata": {"name": name, "labels": {"test": ""}}})
+        await direct.call(
+            "POST",
+            PATH,
+            {"apiVersion": "slots.example/v1", "kind": "Thing", "metadata": {"name": name}},
+        )
 
     async def sees(*names):
         await asyncio.to_thread(wait_for, lambda: {n for _, n in [*watched.items]} == set(names))
@@ -48,7 +74,7 @@ async def watch_through_faults(port):
     await sees("a", "b")
     await direct.call("DELETE", f"{PATH}/a")
     # Only a fresh list would remove this.
-    watched.version, watched.items["kube-public", "stale"] = "1", True
+    watched.version, watched.items["", "stale"] = "1", True
     following = asyncio.create_task(watched.follow())
     await sees("b")
 
@@ -58,7 +84,7 @@ async def watch_through_faults(port):
 
     cable.lose("up", "down")
     cable.cut()
-    await direct.call("DELETE", PATH, labelSelector="test")
+    await direct.call("DELETE", PATH)
     assert "cannot be reached" in await asyncio.to_thread(wait_for, lambda: watched.trouble)
     cable.mend()
     await sees()

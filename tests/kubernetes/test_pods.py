@@ -16,11 +16,11 @@ from jupyter_slots.core.sizes import MIB
 from jupyter_slots.core.slots import Slots
 from jupyter_slots.core.statuses import Cause
 from tests.agent.harness import until_exists
-from tests.kubernetes.harness import LIMITS, UID, apply, bystander, get, set_gpus
+from tests.kubernetes.harness import LIMITS, apply, bystander, get, set_gpus
 from tests.testbed.kube import kubectl
 from tests.waiting import wait_for
 
-pytestmark = pytest.mark.kubernetes
+pytestmark = [pytest.mark.kubernetes, pytest.mark.slow]
 
 SMALL = {"cpu": "0.3", "mem": 200 * MIB}
 MEMBER = """
@@ -58,7 +58,7 @@ def test_a_pod_has_the_admins_settings_no_secret_and_no_open_channel(make_site):
         "nodeSelector": {"kubernetes.io/os": "linux"},
         "tolerations": [{"key": "gpu", "operator": "Exists"}],
         "containers": [{"name": "kernel", "env": [{"name": "SITE", "value": "lab"}]}],
-        "securityContext": {"runAsUser": 0},
+        "securityContext": {"runAsUser": 1000},
     }
     site, secret = make_site(cluster={"pod": {"spec": spec}}), new_id()
     mounts = [
@@ -70,7 +70,7 @@ def test_a_pod_has_the_admins_settings_no_secret_and_no_open_channel(make_site):
         seen = (
             "import os; print(os.getuid(), *map(os.getenv, ['SITE', 'TOKEN', 'OMP_NUM_THREADS']))"
         )
-        assert client.run(seen) == f"{UID} lab {secret} 1"
+        assert client.run(seen) == f"1000 lab {secret} 1"
         assert "Read-only" in client.run("open('/data/file', 'w')")
         assert client.run("open(os.path.expanduser('~/file'), 'w').write('x')") == "1"
         assert client.run("os.path.exists('/run/secrets/kubernetes.io')") == "False"

@@ -168,6 +168,9 @@ def _configure():
     )
     for cgroup in _cgroups():
         cgroup.mkdir(exist_ok=True)
+        # On a busy machine, all pods together would otherwise get the turns of one process.
+        if (shares := cgroup / "cpu.shares").exists():
+            shares.write_text(str(3 * 1024))
 
 
 def _cgroups():

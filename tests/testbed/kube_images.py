@@ -6,6 +6,7 @@ import sys
 import sysconfig
 import tarfile
 import tempfile
+import tomllib
 from importlib.metadata import distribution
 from pathlib import Path
 
@@ -20,10 +21,7 @@ _REPOSITORY = Path(__file__).parents[2]
 _INSTALLED = Path(sysconfig.get_path("purelib"))
 _LIBRARY = f"usr/local/lib/python{sysconfig.get_python_version()}/dist-packages"
 _PACKAGES = ["jupyter_slots", "provisioner/jupyter_slots_provisioner"]
-_COMMAND = """#!/usr/bin/python3
-from jupyter_slots.cli import main
-raise SystemExit(main())
-"""
+_COMMANDS = {"jupyter": "jupyter_core.command", "jupyter-slots": "jupyter_slots.cli"}
 # Like the real one, it ends on SIGTERM and reaps a pod's orphans.
 _PAUSE = """#include <signal.h>
 #include <unistd.h>
@@ -57,8 +55,12 @@ def _pause(folder):
 
 def _dependencies(path, in_base):
     """What this environment has installed for us, with the extras that the Dockerfile names."""
-    names = set()
-    for package in _closure(Requirement("jupyter-slots[kubernetes,postgres]"), {}).values():
+    project = tomllib.loads((_REPOSITORY / "pyproject.toml").read_text())["project"]
+    extras = project["optional-dependencies"]
+    names, found = set(), {}
+    for wanted in [project["name"], *extras["kubernetes"], *extras["postgres"]]:
+        _closure(Requirement(wanted), found)
+    for package in found.values():
         tops = {file.parts[0] for file in package.files}
         if not any(f"{_LIBRARY}/{top}/METADATA" in in_base for top in tops):
             names |= tops
@@ -74,16 +76,16 @@ def _closure(wanted, found):
             extras = ({"extra": extra} for extra in ("", *wanted.extras))
             if not needed.marker or any(map(needed.marker.evaluate, extras)):
                 _closure(needed, found)
-    return found
 
 
 def _product(folder):
-    command = folder / ".command"
-    command.write_text(_COMMAND)
-    command.chmod(0o755)
     run(sys.executable, "-m", "compileall", "-q", *_PACKAGES, cwd=_REPOSITORY)
     with tarfile.open(folder / "product", "w") as layer:
-        layer.add(command, "usr/local/bin/jupyter-slots")
+        for name, module in _COMMANDS.items():
+            command = folder / f".{name}"
+            command.write_text(f"#!/usr/bin/python3\nfrom {module} import main\nexit(main())\n")
+            command.chmod(0o755)
+            layer.add(command, f"usr/local/bin/{name}")
         for package in map(Path, _PACKAGES):
             layer.add(_REPOSITORY / package, f"{_LIBRARY}/{package.name}")
 

@@ -33,7 +33,8 @@ class Api:
 
     @classmethod
     async def connect(cls, kubeconfig: str) -> Self:
-        settings, loader = client.Configuration(), _untyped(config)
+        settings = client.Configuration()
+        loader: Any = config  # it has no annotations
         try:
             if "KUBERNETES_SERVICE_HOST" in os.environ and not kubeconfig:
                 loader.load_incluster_config(settings)
@@ -61,11 +62,11 @@ class Api:
                 yield json.loads(line)
 
     async def close(self) -> None:
-        await _untyped(self._client).close()
+        await self._client.close()  # type: ignore[no-untyped-call]
 
     @asynccontextmanager
     async def _request(
-        self, method: str, path: str, body: Json | None, query: Json, timeout: float
+        self, method: str, path: str, body: Json | None, query: Json, patience: float
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         kind = "application/strategic-merge-patch+json" if method == "PATCH" else "application/json"
         headers, pairs = {"Content-Type": kind}, list(query.items())
@@ -73,7 +74,7 @@ class Api:
             request = await self._client.param_serialize(
                 method, path, None, pairs, headers, body, auth_settings=["BearerToken"]
             )
-            answer = await self._client.call_api(*request, _request_timeout=timeout)
+            answer = await self._client.call_api(*request, _request_timeout=patience)
             async with answer.response as response:
                 if response.status >= 400:
                     raise _failure(response.status, await response.text(errors="replace"))
@@ -89,7 +90,3 @@ def _failure(status: int, text: str) -> Exception:
     if status >= 500 or status in (401, 429):
         return UnavailableError(f"Kubernetes answered {status}: {text:.500}")
     return Rejected(status, f"{text:.1000}")
-
-
-def _untyped(thing: object) -> Any:
-    return thing

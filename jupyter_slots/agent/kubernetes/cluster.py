@@ -28,7 +28,8 @@ class Cluster:
         say: Callable[[FromAgent], None],
         pod_changed: Callable[[str], None],
     ) -> None:
-        assert isinstance(config := settings.parent, AgentConfig)
+        config = settings.parent
+        assert isinstance(config, AgentConfig)
         self.config, self.settings = config, settings
         self.api, self.records, self.relay, self.say = api, records, relay, say
         self.logs = LogStore(config.state_path / "logs")

@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 class PodKernel:
     """Its one asyncio task takes every step. A task's kernel has the pod of the one it is inside.
 
-    Its record has a `grant` from just before its first `Run` is passed on, so one without never ran.
+    Its record gets a `grant` before any `Run` is passed on, so one that has none never ran.
     """
 
     def __init__(
@@ -148,9 +148,8 @@ class PodKernel:
         host_is_known = not plan.inside or plan.inside in line.reports
         if self._sent != (plan, line.connections) and host_is_known:
             self._sent = plan, line.connections
-            update = {"image": None, "catalogued": False, "personal": False, "slots": self._slots}
             members = [self._with_address(member) for member in plan.members]
-            line.send(Run(plan=plan.model_copy(update=update | {"members": members})))
+            line.send(Run(plan=plan.model_copy(update={"slots": self._slots, "members": members})))
         if line.pressure and not plan.inside:
             self._cluster.say(line.pressure.model_copy(update={"kernel_id": plan.kernel_id}))
             line.pressure = None

@@ -1,6 +1,5 @@
 """The objects that Kubernetes is asked for. They hold no variable, key or command of a user's."""
 
-from functools import reduce
 from typing import Any
 
 from ...core.errors import RefusedError
@@ -58,7 +57,9 @@ def pod_of(
 ) -> tuple[Json, list[Notice]]:
     """`sidecar` is that program's arguments."""
     owner, volumes = plan.identity, Volumes(plan, config)
-    if owner.uid == 0:
+    account = {"runAsUser": owner.uid, "runAsGroup": owner.gid, "supplementalGroups": owner.groups}
+    usual = _merged(_merged(_DEFAULTS, {"spec": {"securityContext": account}}), config.pod)
+    if not usual["spec"]["securityContext"]["runAsUser"]:
         raise RefusedError("No kernel runs as root on Kubernetes. Give its user another uid.")
     labels = {AGENT_LABEL: agent_id, KERNEL_LABEL: plan.kernel_id, SESSION_LABEL: plan.session_id}
     shared_memory = {"sizeLimit": str(plan.shared_memory)} if plan.shared_memory else {}
@@ -73,12 +74,7 @@ def pod_of(
         "spec": {
             "restartPolicy": "Never",
             "shareProcessNamespace": True,
-            "securityContext": {
-                "runAsNonRoot": True,
-                "runAsUser": owner.uid,
-                "runAsGroup": owner.gid,
-                "supplementalGroups": owner.groups,
-            },
+            "securityContext": {"runAsNonRoot": True},
             "initContainers": [_sidecar(config, sidecar)],
             "containers": [_kernel(plan, config, volumes)],
             "volumes": [
@@ -89,7 +85,7 @@ def pod_of(
             ],
         },
     }
-    return reduce(_merged, [_DEFAULTS, config.pod, essentials]), volumes.notices
+    return _merged(usual, essentials), volumes.notices
 
 
 def size_of(slots: Slots, config: KubernetesConfig) -> Json:
@@ -152,6 +148,6 @@ def _merged(first: Any, second: Any, key: str = "") -> Any:
     if not (isinstance(first, list) and isinstance(second, list)) or key == "command":
         return second
     if key in ("containers", "initContainers"):
-        by_name = ({part.get("name"): part for part in parts} for parts in (first, second))
-        return list(_merged(*by_name).values())
+        old, new = ({part["name"]: part for part in parts} for parts in (first, second))
+        return list(_merged(old, new).values())
     return first + [item for item in second if item not in first]

@@ -92,7 +92,7 @@ class Pod:
             raise ConflictError(f"Kubernetes did not resize this kernel. {error}") from None
 
     async def delete(self) -> None:
-        """Return once nothing of it runs. Should its node be silent, it no longer counts as ours."""
+        """Return once nothing of it runs, or its node has been silent for too long."""
         while self._asked or self.state:
             try:
                 await self._cluster.api.call("DELETE", self._path)

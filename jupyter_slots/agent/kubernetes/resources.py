@@ -1,7 +1,7 @@
 """Slots as Kubernetes' resources, and back."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from decimal import ROUND_DOWN, Decimal
 
 from kubernetes.utils.quantity import parse_quantity
@@ -15,7 +15,8 @@ _STANDARD = {CPU: "cpu", MEM: "memory", SCRATCH: "ephemeral-storage"}
 
 def quantities(resources: Mapping[str, object] | None) -> Slots:
     """Amounts under Kubernetes' own names."""
-    return Slots({name: parse_quantity(amount) for name, amount in (resources or {}).items()})
+    parse: Callable[[object], Decimal] = parse_quantity
+    return Slots({name: parse(amount) for name, amount in (resources or {}).items()})
 
 
 def resources_of(slots: Slots, config: KubernetesConfig) -> dict[str, str]:

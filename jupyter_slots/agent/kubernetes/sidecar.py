@@ -7,6 +7,7 @@ It runs as the kernel's owner, and holds nothing that is not theirs.
 
 import asyncio
 import json
+import os
 import signal
 import ssl
 import sys
@@ -16,7 +17,7 @@ from pathlib import Path
 from traitlets.config import Config
 
 from ...core.joining import MAX_MESSAGE
-from ...core.messages import TO_AGENT, Forget, FromAgent, Run
+from ...core.messages import TO_AGENT, FromAgent, Run, ToAgent
 from ...core.tls import ensure_certificate
 from ..agent import Agent
 from ..config import AgentConfig
@@ -35,6 +36,16 @@ class Sidecar(Agent):
         """The cluster's agent has every log and every end that there is here."""
         self.collected.set()
         self._line: asyncio.StreamWriter | None = None
+
+    def receive(self, message: ToAgent) -> None:
+        if isinstance(message, Run):
+            # The pod has its image, and its account, which an admin may have chosen for all.
+            account = {"uid": os.geteuid(), "gid": os.getegid()}
+            identity = message.plan.identity.model_copy(update=account)
+            update = {"image": None, "catalogued": False, "personal": False, "identity": identity}
+            message = Run(plan=message.plan.model_copy(update=update))
+        super().receive(message)
+        (self.collected.clear if self._kernels else self.collected.set)()
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
@@ -59,9 +70,7 @@ class Sidecar(Agent):
         self.connect(send)
         try:
             while (line := await reader.readline()).endswith(b"\n"):
-                self.receive(message := TO_AGENT.validate_json(line))
-                if isinstance(message, Run | Forget):
-                    (self.collected.clear if self._kernels else self.collected.set)()
+                self.receive(TO_AGENT.validate_json(line))
         finally:
             if self._line is writer:
                 self.disconnect()
