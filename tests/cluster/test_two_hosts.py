@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -13,7 +12,7 @@ import pytest
 from jupyter_slots.agent.runtimes.docker import KERNEL_LABEL
 from tests.cluster.cluster import IMPATIENT, Cluster
 from tests.remote.cells import HeldCell
-from tests.testbed.machine import need_program, short_folder
+from tests.testbed.machine import need_program
 from tests.waiting import wait_for
 
 KERNEL_ID = "import os; print(os.environ['SLOTS_KERNEL_ID'], os.getuid())"
@@ -29,14 +28,6 @@ else:
 peer.sendall(os.environ["SLOTS_CLUSTER_HOST"].encode())
 print("heard from", peer.recv(100).decode())
 """
-
-
-@pytest.fixture(scope="module")
-def cluster(hosts):
-    folder = short_folder()
-    with Cluster(folder, hosts) as cluster:
-        yield cluster
-    shutil.rmtree(folder)
 
 
 def kernels_on(machine):
@@ -117,6 +108,7 @@ def test_kernels_reach_their_owners_other_kernels_and_nobody_elses(cluster):
         assert [each.finish(sent).status for each, sent in knocks] == ["ok", "error", "error"]
 
 
+@pytest.mark.slow
 def test_admins_pause_resume_and_mark_cores(cluster):
     def agent(*words, **options):
         return cluster.site.cli("agent", *words, **options)
@@ -131,6 +123,7 @@ def test_admins_pause_resume_and_mark_cores(cluster):
     assert "needs the admin role" in refused.stderr
 
 
+@pytest.mark.slow
 def test_a_lost_machine_is_announced_then_adopted_and_a_removed_one_clears_up(
     network, short_tmp, capfd
 ):

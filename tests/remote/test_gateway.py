@@ -1,3 +1,4 @@
+import os
 import socket
 
 import pytest
@@ -11,6 +12,7 @@ from jupyter_slots.core.errors import (
     ConflictError,
     InvalidError,
     NotFoundError,
+    RefusedError,
     UnauthenticatedError,
 )
 from jupyter_slots.core.fields import new_id
@@ -75,6 +77,14 @@ def test_a_kernel_has_only_so_many_conduits(start, kernel):
         connection, again, _ = _dial(endpoint, greeting(endpoint, kernel.key, conduits=[conduit]))
         connection.close()
         assert (again.conduit == conduit) is kept
+
+
+def test_a_port_needs_the_ticket_and_is_never_the_machines_own(start):
+    endpoint = start().register(new_id(), 0, NOWHERE, "key", pid=os.getpid())
+    with pytest.raises(NotFoundError):
+        _dial(endpoint, greeting(endpoint, "another user's key", port=endpoint.port))
+    with pytest.raises(RefusedError, match="a network of its own"):
+        _dial(endpoint, greeting(endpoint, "key", port=endpoint.port))
 
 
 def test_a_kernel_without_a_key_would_have_a_guessable_ticket(start):
