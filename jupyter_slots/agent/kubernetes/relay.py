@@ -41,7 +41,8 @@ class Relay(Gateway):
     async def close(self) -> None:
         await super().close()
         for writer in self._clients:
-            writer.transport.abort()
+            if not writer.is_closing():
+                writer.transport.abort()
 
 
 @dataclass

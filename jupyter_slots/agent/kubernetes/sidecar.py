@@ -64,7 +64,7 @@ class Sidecar(Agent):
         def send(message: FromAgent) -> None:
             writer.write(message.model_dump_json().encode() + b"\n")
 
-        if self._line:
+        if self._line and not self._line.is_closing():
             self._line.transport.abort()
         self._line = writer
         self.connect(send)
@@ -73,6 +73,7 @@ class Sidecar(Agent):
                 self.receive(TO_AGENT.validate_json(line))
         finally:
             if self._line is writer:
+                self._line = None
                 self.disconnect()
 
 
