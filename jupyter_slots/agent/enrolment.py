@@ -81,7 +81,9 @@ class Enrolment(Message):
                 family, kind, _, _, address = min(found, key=lambda f: f[0] != socket.AF_INET)
                 with socket.socket(family, kind) as trial:
                     trial.connect(address)  # which sends nothing
-                    return str(trial.getsockname()[0])
+                    own = str(trial.getsockname()[0])
+                # The manager's own machine may know its name as loopback; others do not.
+                return manager.host if _is_loopback(own) else own
         return ""
 
     def _checked(self, manager: ManagerAddress) -> ManagerAddress:

@@ -39,7 +39,7 @@ class PortHandler(JupyterHandler):
         """An application knows nothing of Jupyter's token, so its origin is checked instead."""
 
     @web.authenticated
-    @authorized(action="execute")
+    @authorized(action="execute")  # type: ignore[untyped-decorator]
     async def get(self, kernel_id: str, port: str, path: str | None) -> None:
         prefix = url_path_join(self.base_url, "slots/ports", kernel_id, port)
         if path is None:  # or its relative links would be wrong
@@ -65,8 +65,9 @@ class PortHandler(JupyterHandler):
             raise NotFoundError("This server has no such slots kernel, or that is no port.")
         if (address := provisioner.address) is None:
             raise UnavailableError("This kernel is not running. Run a cell to start it.")
+        endpoint, key = address
         try:
-            return await asyncio.wait_for(_open_port(*address, port), _CONNECT_TIME)
+            return await asyncio.wait_for(_open_port(endpoint, key, port), _CONNECT_TIME)
         except OSError as error:
             raise UnavailableError(f"This kernel's port {port} does not answer: {error}") from None
 

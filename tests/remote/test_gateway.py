@@ -18,6 +18,7 @@ from jupyter_slots.core.errors import (
 from jupyter_slots.core.fields import new_id
 from jupyter_slots.core.tunnel import Decoder, Greeting, Kind
 from jupyter_slots_provisioner.tunnel import _dial
+from tests.waiting import wait_for
 
 NOWHERE = IpcEndpoint(path="/nonexistent/kernel")
 
@@ -77,6 +78,14 @@ def test_a_kernel_has_only_so_many_conduits(start, kernel):
         connection, again, _ = _dial(endpoint, greeting(endpoint, kernel.key, conduits=[conduit]))
         connection.close()
         assert (again.conduit == conduit) is kept
+
+
+def test_a_client_that_dies_is_known_to_be_absent(start, kernel):
+    told = []
+    endpoint = start().register(new_id(), 0, kernel.endpoint, kernel.key, told.append)
+    with _dial(endpoint, greeting(endpoint, kernel.key))[0]:
+        wait_for(lambda: told == [True])
+    wait_for(lambda: told == [True, False])
 
 
 def test_a_port_needs_the_ticket_and_is_never_the_machines_own(start):
