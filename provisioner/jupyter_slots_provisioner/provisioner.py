@@ -19,6 +19,7 @@ from traitlets import List, Unicode
 
 from jupyter_slots.client import Client
 from jupyter_slots.client.choices import Choice
+from jupyter_slots.core.channels import Endpoint
 from jupyter_slots.core.errors import SlotsError
 
 from .front import Front
@@ -60,11 +61,16 @@ class SlotsProvisioner(KernelProvisionerBase):
         self._spec_config = {name: value for name, value in kwargs.items() if name not in own}
         self._picked: Choice | None = None
         self._life: Lifecycle | None = None
-        self._launched = False
+        self._launched = self._shut_down = False
 
     @property
     def state(self) -> State:
         return self._life.state if self._life else State()
+
+    @property
+    def address(self) -> tuple[Endpoint, str] | None:
+        """Where its kernel runs, and the key that opens it. None while there is none."""
+        return self._life.standin.address if self._life else None
 
     def choose(self, choice: Choice | None) -> None:
         """Take the picker's choice in place of the notebook's, or with None go back to that.
@@ -105,6 +111,9 @@ class SlotsProvisioner(KernelProvisionerBase):
         return kwargs
 
     async def launch_kernel(self, cmd: list[str], **kwargs: Any) -> KernelConnectionInfo:
+        if self._shut_down and self._host:
+            # A shutdown overtook a restart. The server has forgotten us, and would never end this.
+            raise SlotsError("This kernel was shut down while it was restarting.")
         life = self._life or self._open()
         self._launched = True
         try:
@@ -154,7 +163,7 @@ class SlotsProvisioner(KernelProvisionerBase):
             self._front.link()
             await self.kill()
         elif life:
-            self._life = None
+            self._life, self._shut_down = None, True
             atexit.unregister(self._leave_queue)
             if told := await self._on_loop(life.close):
                 await _briefly(told, _MANAGER_TIMEOUT)

@@ -14,7 +14,7 @@ from .waiting import WaitingRoom
 from .wire import Frames, Message
 from .witness import Witness
 
-_PROBE_AGAIN = 0.02
+_PROBE_AGAIN = 0.005  # seconds, times the number of probes so far
 _ANSWERED = {"reply", "idle"}
 
 Gate = Callable[[Callable[[], None]], None]
@@ -48,6 +48,7 @@ class StandIn:
     def __init__(self, loop: Loop, front: Front, info: KernelInfo, owner: Owner) -> None:
         self.ready = False
         self.room = WaitingRoom(front, info)
+        self.address: tuple[Endpoint, str] | None = None
         self.witness: Witness | None = None
         self._gate: Gate | None = None
         self._loop, self._front, self._info, self._owner = loop, front, info, owner
@@ -71,18 +72,20 @@ class StandIn:
         """Once the kernel answers, `gate` is handed the call that lets cells through."""
         self.detach()
         front, self._gate = self._front, gate
-        to_kernel = partial(connect, self._loop, endpoint, key or front.key, front.context)
-        if key in (None, front.key):
+        key = key or front.key
+        self.address = (endpoint, key)
+        to_kernel = partial(connect, self._loop, endpoint, key, front.context)
+        if key == front.key:
             self._upstream = to_kernel(self)
         else:
-            self._upstream = Resigning(to_kernel, self, front.signer, str(key))
+            self._upstream = Resigning(to_kernel, self, front.signer, key)
         self._probe()
 
     def detach(self) -> None:
         upstream, self._upstream = self._upstream, None
         if upstream:
             upstream.close()
-        self.ready = False
+        self.ready, self.address = False, None
         self._probes, self._heard = set(), set()
 
     def fail_running(self, name: str, text: str) -> bool:
@@ -170,7 +173,7 @@ class StandIn:
             self._heard.add("reply")
             self._front.speak_as(message)
             self._info.remember(message.content)
-            self._loop.call_later(_PROBE_AGAIN, self._probe)
+            self._loop.call_later(_PROBE_AGAIN * len(self._probes), self._probe)
         elif message.content.get("execution_state") == "idle":
             self._heard.add("idle")
         if self._upstream and self._heard == _ANSWERED:

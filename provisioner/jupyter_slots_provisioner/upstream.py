@@ -20,7 +20,7 @@ from . import wire
 from .loop import Loop
 
 _KINDS = {"iopub": zmq.SUB, "shell": zmq.DEALER, "stdin": zmq.DEALER, "control": zmq.DEALER}
-_RECONNECT_MS = (5, 40)  # at first, and at most
+_RECONNECT_MS = 5  # a warm kernel's sockets appear within a few dozen
 _MOST_DRAINED = 1000  # a kernel that is still alive may never fall silent
 
 
@@ -65,7 +65,7 @@ class DirectUpstream:
         identity = uuid.uuid4().hex.encode()
         for channel, socket in self._sockets.items():
             socket.linger = socket.sndhwm = socket.rcvhwm = 0
-            socket.reconnect_ivl, socket.reconnect_ivl_max = _RECONNECT_MS
+            socket.reconnect_ivl = _RECONNECT_MS
             socket.identity = identity
             if isinstance(endpoint, CurveEndpoint):
                 public, socket.curve_secretkey = curve_keys(key)

@@ -69,7 +69,9 @@ class WaitingRoom:
             known = self._info.real or self._stalled or self._text
             content = self._info.best() if known else None
         elif not self._stalled:
-            content = None
+            # JupyterLab asks these on opening, and shows "unknown" while they go unanswered.
+            opening = request.type in ("history_request", "debug_request")
+            content = empty_answer(request) if opening and self._text else None
         elif request.type in ("comm_open", "comm_msg", "comm_close"):
             return self._refuse_comm(request)
         else:

@@ -28,9 +28,11 @@ def test_out_of_memory_is_named_and_no_cell_runs_twice(server, site):
 
 
 def test_another_death_is_not_blamed_on_memory(server):
-    error = server.open(SMALL).run("import os; os._exit(137)").error
+    notebook = server.open(SMALL)
+    error = notebook.run("import os; os._exit(137)").error
     assert "137" in error
     assert "memory" not in error
+    assert notebook.run("1").status == "ok"
 
 
 def test_a_death_between_cells_is_named_in_the_next(server):

@@ -101,6 +101,7 @@ def test_bash(server, site):
     assert notebook.ask("kernel_info_request")["language_info"]["name"] == "bash"
 
 
+@pytest.mark.slow
 def test_r(server, site):
     command = [need_program("R", "r-cran-irkernel"), "--slave", "-e", "IRkernel::installspec()"]
     subprocess.run(command, env=site.env, check=True)

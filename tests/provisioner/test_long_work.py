@@ -87,6 +87,7 @@ def test_a_stopping_server_leaves_a_busy_kernel_and_ends_an_idle_one(servers, si
     assert "KeyboardInterrupt" in cell.stderr
 
 
+@pytest.mark.slow
 def test_a_death_with_no_server_is_told_to_the_reopened_notebook(servers, site):
     greedy = LONG_CELL + "time.sleep(0.5); b'x' * 2**30"
     session = leave_a_cell_running(servers(), site, signal.SIGKILL, greedy)
@@ -126,6 +127,7 @@ def test_a_renamed_notebook_renames_its_session(server, site):
     assert site.sessions()[0].notebook == str(server.root / "new.ipynb")
 
 
+@pytest.mark.slow
 def test_an_idle_limit_spares_a_silent_cell_and_counts_from_its_end(server, site):
     site.client.apply({"policies": {"default": {"idle_timeout": "4s"}}})
     try:

@@ -104,6 +104,7 @@ def test_a_restart_keeps_the_slots_while_another_waits(server, site, blocker):
     assert blocker.heard("stream")[-1]["name"] == "stdout"
 
 
+@pytest.mark.slow
 def test_ctrl_c_stops_a_server_whose_kernel_waits(site, blocker, tmp_path):
     server = Server(tmp_path, site.variables, "-y")
     try:

@@ -10,7 +10,8 @@ import pytest
 import zmq
 
 from jupyter_slots.client.choices import Choice
-from jupyter_slots_provisioner import waiting
+from jupyter_slots.core.errors import SlotsError
+from jupyter_slots_provisioner import narration, waiting
 from tests.provisioner.scripted import Console, ScriptedManager
 from tests.waiting import wait_for
 
@@ -68,6 +69,27 @@ def test_a_frontend_gets_its_answers_while_a_cell_waits(connect):
         heart.send(b"ping")
         assert heart.poll(60_000)
         assert heart.recv() == b"ping"
+
+
+def test_a_slow_start_is_named_and_leaves_no_frontend_waiting(manager, connect, monkeypatch):
+    monkeypatch.setattr(narration, "SLOW_START", 0.1)
+    console = connect()
+    cell = console.start("1")
+    manager.say("PREPARING", "Starting on gpu-02.", kernel={"phase": "PREPARING"})
+    console.until(lambda: cell.display == "Starting on gpu-02.")
+    completion = console.request("complete_request", {"code": "prin", "cursor_pos": 4})
+    assert console.ask("history_request")["history"] == []
+    manager.run_kernel()
+    assert "print" in console.finish(completion).reply["matches"]
+
+
+def test_a_restart_that_a_shutdown_overtook_asks_for_nothing(manager):
+    console = Console()
+    wait_for(lambda: manager.requests)
+    console.close()
+    with pytest.raises(SlotsError, match="shut down"):
+        console.km.start_kernel()
+    assert len(manager.requests) == 1
 
 
 def test_a_waiting_kernel_gives_the_info_that_the_last_real_one_gave(manager, connect):
