@@ -5,7 +5,7 @@ import { INotebookTracker } from '@jupyterlab/notebook';
 
 import { createClusterWidget } from './cluster/widget';
 import { checkOf, ME } from './feed';
-import { cpuIcon, gpuIcon, slotsIcon } from './icons';
+import { cpuIcons, gpuIcons, slotsIcon } from './icons';
 import { applyChoice, newNotebook, stopSession, withMoreMemory } from './notebook/actions';
 import { stateOf } from './notebook/state';
 import { SlotsPanel } from './panel/widget';
@@ -28,8 +28,11 @@ export function addNewNotebookCommand(site: Site, browser: IDefaultFileBrowser |
     },
     caption: ({ preset: name }) =>
       find(name)?.reason || trans.__('Create a notebook with CPU and memory of its own'),
-    icon: ({ preset: name }) => (gpus(find(name)?.slots ?? {}) ? gpuIcon : cpuIcon),
-    iconClass: ({ preset: name }) => `jp-Slots-cardIcon jp-mod-${find(name)?.verdict}`,
+    icon: ({ preset: name }) => {
+      const preset = find(name);
+      const icons = gpus(preset?.slots ?? {}) ? gpuIcons : cpuIcons;
+      return preset && (preset.verdict === 'now' ? icons.now : icons.wait);
+    },
     describedBy: {
       args: {
         type: 'object',

@@ -5,5 +5,14 @@ import gpu from '../style/icons/gpu.svg';
 import slots from '../style/icons/slots.svg';
 
 export const slotsIcon = new LabIcon({ name: 'jupyter-slots:slots', svgstr: slots });
-export const cpuIcon = new LabIcon({ name: 'jupyter-slots:cpu', svgstr: cpu });
-export const gpuIcon = new LabIcon({ name: 'jupyter-slots:gpu', svgstr: gpu });
+
+function cardIcons(name: string, svgstr: string): Record<'now' | 'wait', LabIcon> {
+  return {
+    now: new LabIcon({ name: `jupyter-slots:${name}`, svgstr }),
+    wait: new LabIcon({ name: `jupyter-slots:${name}-wait`, svgstr })
+  };
+}
+
+/** An icon's name is all that a stylesheet can know of a launcher card. */
+export const cpuIcons = cardIcons('cpu', cpu);
+export const gpuIcons = cardIcons('gpu', gpu);

@@ -24,6 +24,20 @@ def server(site):
         yield server
 
 
+@pytest.fixture(scope="module")
+def profile(browser):
+    """One for many tests, so that JupyterLab's scripts are fetched and compiled once."""
+    context = browser.new_context(viewport={"width": 1400, "height": 800})
+    context.set_default_timeout(60_000)
+    return context
+
+
+@pytest.fixture
+def page(profile):
+    with profile.new_page() as page:
+        yield page
+
+
 @pytest.fixture
 def visit(page):
     """Gives a `Lab` for a server, and fails the test if the page logs an error."""

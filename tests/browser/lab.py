@@ -11,13 +11,18 @@ from tests.provisioner.frontend import Server
 from tests.testbed.machine import MissingPart
 
 AXE = Path(__file__).parents[2] / "labextension/node_modules/axe-core/axe.min.js"
-OUR_WIDGETS = ".jp-Slots, .jp-Slots-panel, .jp-LauncherCard:has(.jp-Slots-cardIcon)"
-# JupyterLab would otherwise ask the internet for news, updates and extensions.
+OUR_WIDGETS = ".jp-Slots, .jp-Slots-panel, .jp-LauncherCard:has([data-icon^=jupyter-slots])"
+# JupyterLab would otherwise look for news, updates, extensions and language servers.
 OFFLINE = (
     "--LabApp.news_url=None",
     "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
     "--LabApp.extension_manager=readonly",
+    "--LanguageServerManager.autodetect=False",
 )
+# Without a GPU, its animation takes more time than the loading does.
+HIDE_SPLASH = """const sheet = new CSSStyleSheet();
+sheet.replaceSync('#jupyterlab-splash { display: none }');
+document.adoptedStyleSheets = [sheet];"""
 
 expect.set_options(timeout=60_000)
 
@@ -48,6 +53,7 @@ class Lab:
     def __init__(self, page, server):
         self.page, self.server = page, server
         self.errors, self.sockets = [], []
+        page.add_init_script(HIDE_SPLASH)
         page.on("pageerror", lambda error: self.errors.append(str(error.stack)))
         page.on("console", self._on_console)
         page.on("websocket", lambda socket: self.sockets.append(socket.url))
@@ -90,7 +96,11 @@ class Lab:
 
     def wait_for_kernel(self):
         self.page.wait_for_function(
-            "jupyterapp.shell.currentWidget?.sessionContext?.kernelDisplayStatus === 'idle'"
+            """() => {
+                const context = jupyterapp.shell.currentWidget?.sessionContext;
+                const kernel = context?.isReady && context.session?.kernel;
+                return kernel?.connectionStatus === 'connected';
+            }"""
         )
 
     def run(self, code):

@@ -37,6 +37,7 @@ SITE = {
         "operator": {"role": "admin"},
     },
 }
+STOCK = [f"--KernelSpecManager.allowed_kernelspecs={name}" for name in ("python3", "slots-python3")]
 GROWING = """import time
 
 blocks = []
@@ -53,8 +54,8 @@ class Camera:
     def __init__(self, browser, folder, dark):
         self._browser, self._folder, self._dark = browser, folder, dark
 
-    def visit(self, server, height=760):
-        page = self._browser.new_page(viewport={"width": 1280, "height": height})
+    def visit(self, server, height=860):
+        page = self._browser.new_page(viewport={"width": 1440, "height": height})
         page.set_default_timeout(60_000)
         lab = Lab(page, server).go()
         lab.command("application:toggle-left-area")
@@ -87,9 +88,9 @@ def fill_cluster(bench):
             slots={"cpu": cpu, "mem": f"{cpu * chance.choice([3, 6])}G", "gpu": gpu},
             time_limit=f"{12 + 20 * number}m",
         )
+    bench.submit(clients["student-03"], name="homework-1.ipynb", preset="medium")
     for agent in agents:
         report_use(agent)
-    bench.submit(clients["student-03"], name="homework-1.ipynb", preset="medium")
 
 
 def shared_site(camera, folder):
@@ -97,7 +98,7 @@ def shared_site(camera, folder):
         fill_cluster(bench)
 
         def visit(user, **options):
-            server = lab_server(folder / user, variables_for(bench.client, bench.url, user))
+            server = lab_server(folder / user, variables_for(bench.client, bench.url, user), *STOCK)
             return camera.visit(stack.enter_context(server), **options)
 
         lab = visit("student-03")
@@ -109,18 +110,20 @@ def shared_site(camera, folder):
         expect(button(lab.banner, "Cancel")).to_be_visible()
         expect(lab.option("large-gpu")).to_be_visible()
         camera.take(lab, "waiting")
+        lab.page.close()
 
-        lab = visit("operator", height=1000)
+        lab = visit("operator", height=1100)
         lab.command("slots:show-cluster")
         expect(lab.cluster).to_contain_text("Queue (1)")
         camera.take(lab, "cluster")
+        lab.page.close()
 
 
 def personal_site(camera, folder, docker_host):
     traits = {"AgentConfig": {"name": "workstation"}, "MemoryPlugin": {"capacity": "6G"}}
     with (
         Site(folder, docker_host, traits=traits) as site,
-        lab_server(site.home / "work", site.variables) as server,
+        lab_server(site.home / "work", site.variables, *STOCK) as server,
     ):
         lab = camera.visit(server)
         lab.open("analysis.ipynb", {"slots": {"cpu": 1, "mem": "1G"}})
@@ -144,6 +147,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path(__file__).parents[2] / "docs/images")
     parser.add_argument("--dark", action="store_true", help="draw each in the dark theme too")
+    parser.add_argument("--only", choices=["shared", "personal"], help="draw one site's")
     args = parser.parse_args()
     with ExitStack() as stack:
         folder = short_folder()
@@ -153,8 +157,10 @@ def main():
             stack.callback(engine.remove)
             docker_host = engine.start().docker_host
         camera = Camera(stack.enter_context(open_browser()), args.out, args.dark)
-        shared_site(camera, folder)
-        personal_site(camera, folder, docker_host)
+        if args.only != "personal":
+            shared_site(camera, folder)
+        if args.only != "shared":
+            personal_site(camera, folder, docker_host)
 
 
 if __name__ == "__main__":

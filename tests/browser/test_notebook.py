@@ -113,10 +113,13 @@ def test_a_smaller_preset_runs_the_cell_that_was_waiting(lab, site):
     expect(lab.outputs.last).to_have_text(f"limit {2 * GIB}")
 
 
-def test_the_meter_measures_against_the_grant_and_one_click_recovers_from_running_out(lab):
+def test_the_meter_measures_against_the_grant_and_one_click_recovers_from_running_out(lab, site):
     lab.go().open("hungry.ipynb", {"slots": {"cpu": 1, "mem": "512M"}})
     expect(lab.meter).to_have_text(re.compile(r"CPU [\d.]+ / 1\s*Memory [\d.]+\sMiB / 512\sMiB$"))
-    lab.run(f"data = b'x' * {415 * MIB}")
+    lab.run("print('started')")
+    expect(lab.outputs.last).to_have_text("started")
+    idle = wait_for(lambda: site.sessions()[0].kernels[0].usage).mem
+    lab.run(f"data = b'x' * {475 * MIB - idle}")
     expect(lab.meter).to_contain_text(re.compile(r"Memory [45]\d\d\sMiB / 512\sMiB \(near limit\)"))
     expect(lab.page.get_by_text("hungry.ipynb is using")).to_be_visible()
     expect(lab.meter.locator("polyline").last).to_have_attribute(
@@ -124,7 +127,7 @@ def test_the_meter_measures_against_the_grant_and_one_click_recovers_from_runnin
     )
     lab.assert_accessible()
 
-    lab.run(f"more = b'x' * {300 * MIB}")
+    lab.run(f"more = b'x' * {100 * MIB}")
     expect(lab.banner).to_contain_text(re.compile("Out of memory.*512 MiB"))
     lab.dialog.get_by_role("button").last.click()  # JupyterLab's own word of a death
     lab.assert_accessible()
@@ -132,8 +135,8 @@ def test_the_meter_measures_against_the_grant_and_one_click_recovers_from_runnin
     expect(lab.size_button).to_have_text("small")
     expect(lab.banner).to_have_count(0)
     lab.wait_for_kernel()
-    lab.run(f"print('fits', len(b'x' * {715 * MIB}) >> 20)")
-    expect(lab.outputs.last).to_have_text("fits 715")
+    lab.run(PRINT_LIMIT)
+    expect(lab.outputs.last).to_have_text(f"limit {2 * GIB}")
 
 
 def test_past_use_suggests_a_size_and_is_charted(lab, site):
@@ -150,21 +153,6 @@ def test_past_use_suggests_a_size_and_is_charted(lab, site):
     lab.panel.get_by_label("Period").select_option("user")
     expect(lab.panel.get_by_role("rowheader")).to_have_text(site.client.me().user)
     lab.assert_accessible()
-
-
-def test_a_kernel_about_to_be_ended_can_be_kept(lab, site):
-    site.client.apply({"policies": {"default": {"idle_timeout": "16s"}}})
-    try:
-        lab.go().open("idle.ipynb")
-        expect(lab.banner).to_contain_text("This kernel ends at")
-        (warned,) = site.sessions()
-        button(lab.banner, "Keep it").click()
-        expect(lab.banner).to_have_count(0)
-        expect(lab.page.get_by_text("is about to be ended")).to_have_count(0)
-        (kept,) = site.sessions()
-        assert (kept.id, kept.status) == (warned.id, "RUNNING")
-    finally:
-        site.client.apply({})
 
 
 def test_an_unknown_preset_is_named_and_a_custom_size_can_be_chosen_by_keyboard(lab):
@@ -191,7 +179,8 @@ def test_an_unknown_preset_is_named_and_a_custom_size_can_be_chosen_by_keyboard(
         keys.press(key)
     expect(lab.size_button).to_have_text("0.5 CPU · 300 MiB")
     chosen = {"slots": {"cpu": "0.5", "mem": "300M", "gpu": "0"}}
-    wait_for(lambda: lab.saved_choice("foreign.ipynb") == chosen)
+    lab.command("docmanager:save")
+    assert lab.saved_choice("foreign.ipynb") == chosen
     expect(lab.page.locator("img[src=x]")).to_have_count(0)
 
 

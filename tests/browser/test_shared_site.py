@@ -5,20 +5,24 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from jupyter_slots.client import SessionRequest
 from jupyter_slots.core.machine import Measurements, Usage
 from jupyter_slots.core.messages import Heartbeat, Phase, Progress
 from jupyter_slots.core.sizes import GIB, MIB
+from jupyter_slots.manager.admission import admit
+from jupyter_slots.manager.callers import Caller
 from tests.manager.harness import Bench
-from tests.tenancy.sites import share, variables_for
+from tests.tenancy.sites import variables_for
 from tests.waiting import wait_for
 
 from .lab import button, lab_server
 from .scenes import report_use
 
 MARKUP = "<img src=x onerror=alert(1)>"
+QUOTA = {"cpu": 4, "mem": "8G", "gpu": 1}
 SITE = {
     "settings": {"default_environment": "scipy", "accounts": "range", "home": "/tmp/{user}"},
-    "policies": {"default": {"slots": {"cpu": 4, "mem": "8G", "gpu": 1}, "max_sessions": 2}},
+    "policies": {"default": {"slots": QUOTA, "max_sessions": 2, "idle_timeout": "1h"}},
     "scaling_groups": {"a100": {}},
     "groups": {"class": {}, "vision": {"slots": {"gpu": 6}, "scaling_groups": ["a100"]}},
     "users": {"student": {"groups": ["class", "vision"]}},
@@ -45,7 +49,9 @@ def admin(bench, tmp_path):
         yield server
 
 
-def test_a_user_chooses_a_place_and_sees_the_pull_the_quota_and_the_gpu(bench, student, visit):
+def test_a_user_chooses_a_place_and_follows_a_gpu_kernel_from_pull_to_idle_warning(
+    bench, student, visit
+):
     bench.add_agent("cpu-1")
     agent = bench.add_agent("gpu-1", gpus=2, scaling_group="a100")
     agent.obedient = False
@@ -85,17 +91,31 @@ def test_a_user_chooses_a_place_and_sees_the_pull_the_quota_and_the_gpu(bench, s
     expect(lab.meter).to_contain_text("GPU 0.25 / 0.5")
     expect(lab.meter).to_contain_text("GPU memory 3 GiB / 8 GiB")
     expect(button(lab.panel, "Show the cluster")).to_have_count(0)
+
+    agent.beat(idle_for=3400)
+    expect(lab.banner).to_contain_text("This kernel ends at")
+    expect(lab.page.get_by_text("is about to be ended")).to_be_visible()
     lab.set_theme("Dark")
     lab.assert_accessible()
+    button(lab.banner, "Keep it").click()
+    expect(lab.banner).to_have_count(0)
+    expect(lab.page.get_by_text("is about to be ended")).to_have_count(0)
+    assert bench.client.session(plan.session_id).status == "RUNNING"
 
 
 def test_an_admin_runs_200_machines_and_2000_sessions_from_the_cluster_view(bench, admin, visit):
     owners = [MARKUP, *(f"user-{number}" for number in range(9))]
-    clients = list(share(bench.client, bench.url, users={name: {} for name in owners}).values())
+    bench.client.apply({"users": {name: {} for name in owners}})
     agents = [bench.add_agent(f"node-{n:03}", gpus=4, cpu=64, mem="36G") for n in range(200)]
-    for number in range(2000):
+
+    def fill(manager):
         size = {"cpu": 4, "mem": "4G", "gpu": "0.25"}
-        bench.submit(clients[number % 10], name=f"job-{number:04}", slots=size)
+        for number in range(2000):
+            request = SessionRequest(name=f"job-{number:04}", slots=size, argv=["python"], key="k")
+            admit(manager, Caller(owners[number % 10], "user", "default"), request)
+
+    bench.run(fill)
+    wait_for(lambda: sum(len(agent.kernels) for agent in agents) == 1800)
     report_use(agents[0])
 
     lab = visit(admin).go()

@@ -6,7 +6,7 @@ import { ISession } from '../views';
 
 /** JupyterLab's themes have this many colours for people. */
 const COLOR_COUNT = 7;
-const OTHERS = 'var(--jp-layout-color4)';
+export const OTHERS = 'var(--jp-layout-color4)';
 
 export type Colors = (owner: string) => string;
 

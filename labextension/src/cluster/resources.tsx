@@ -1,11 +1,11 @@
 import React from 'react';
 
 import { percent } from '../components/meters';
-import { amount, formatAmount, formatNumber, sum } from '../sizes';
+import { amount, formatAmount, formatNumber, gpus, sum } from '../sizes';
 import { useSite } from '../view';
 import { IAgent, IKernel } from '../views';
 import { slotLabel } from '../words';
-import { Colors } from './owners';
+import { Colors, OTHERS } from './owners';
 
 export interface IPlaced extends IKernel {
   user: string;
@@ -28,8 +28,9 @@ function Block({ name, shares, whole, colors, down }: IBlockProps): JSX.Element 
   shares.forEach(([owner, part]) => owners.set(owner, (owners.get(owner) ?? 0) + part));
   const scale = Math.max(whole, sum([...owners.values()])); // CPUs may be overcommitted.
   let edge = 0;
-  const byColor = [...owners].sort(([a], [b]) => colors(a).localeCompare(colors(b)));
-  const bands = byColor.map(([owner, part]) => {
+  const minor = (owner: string) => Number(colors(owner) === OTHERS);
+  const inOrder = [...owners].sort(([a], [b]) => minor(a) - minor(b) || a.localeCompare(b));
+  const bands = inOrder.map(([owner, part]) => {
     const from = edge;
     edge += percent(part, scale);
     return `${colors(owner)} ${from}% ${edge}%`;
@@ -76,6 +77,11 @@ function Resource({ slot, capacity, granted, used, children }: IResourceProps): 
   );
 }
 
+/** An agent that stands for a Kubernetes cluster has GPUs, but no devices. */
+function gpuCount({ devices, capacity }: IAgent): number {
+  return devices.length || amount(capacity, 'cuda.shares') || gpus(capacity);
+}
+
 interface IResourcesProps {
   agents: IAgent[];
   kernels: IPlaced[];
@@ -87,9 +93,7 @@ interface IResourcesProps {
 export function Resources({ agents, kernels, colors, machine }: IResourcesProps) {
   const { trans } = useSite();
   const granted = (kernel: IPlaced, slot: string) =>
-    slot === 'cuda.shares'
-      ? sum(Object.values(kernel.devices).map(Number))
-      : amount(kernel.slots, slot);
+    slot === 'cuda.shares' ? gpus(kernel.slots) : amount(kernel.slots, slot);
   const resource = (slot: string, capacity: number, used: number[], blocks?: React.ReactNode) => {
     const shares = kernels.map((kernel): Share => [kernel.user, granted(kernel, slot)]);
     const total = sum(shares.map(([, part]) => part));
@@ -142,7 +146,12 @@ export function Resources({ agents, kernels, colors, machine }: IResourcesProps)
     <>
       {resource('cpu', capacity('cpu'), usage('cpu'), cores?.length ? cores : undefined)}
       {resource('mem', capacity('mem'), usage('mem'))}
-      {resource('cuda.shares', sum(agents.map(agent => agent.devices.length)), gpuUse, devices)}
+      {resource(
+        'cuda.shares',
+        sum(agents.map(gpuCount)),
+        gpuUse,
+        devices?.length ? devices : undefined
+      )}
     </>
   );
 }

@@ -59,8 +59,9 @@ function Waiting({ panel, link, session }: IProps): JSX.Element {
     position ? trans.__('Number %1 in the queue', position) : trans.__('In the queue'),
     expected_start && trans.__('about %1 to go', formatSpan(expected_start, trans))
   ];
+  const reason = session.reason.replace(/ \(\w+ in line[^)]*\)/, ''); // The title says that.
   return (
-    <Strip tone="waiting" title={title.filter(Boolean).join(' · ')} text={session.reason}>
+    <Strip tone="waiting" title={title.filter(Boolean).join(' · ')} text={reason}>
       {smaller && (
         <Action primary run={() => applyChoice(site, panel, withPreset(link.choice, smaller.name))}>
           {trans.__('Start now with %1 (%2)', smaller.name, formatSize(smaller.slots, trans))}

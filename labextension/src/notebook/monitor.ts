@@ -21,7 +21,8 @@ interface IRecord {
 
 export function nearMemoryLimit(site: Site, session: ISession, margin = 0): boolean {
   const share = used([session], 'mem') / amount(session.slots, 'mem');
-  return 100 * share >= site.settings.memoryWarning - margin;
+  // More than the whole grant was measured before a shrink.
+  return 100 * share >= site.settings.memoryWarning - margin && share < 1.01;
 }
 
 /** Keeps two minutes of each of this server's sessions, and tells the user what they would miss. */

@@ -83,7 +83,7 @@ export function StatusItem({ monitor, tracker }: IStatusItemProps): JSX.Element 
         <span key={name} data-warn={warn}>
           {label} <span className="jp-Slots-figure">{text}</span>
           {warn && ` ${trans.__('(near limit)')}`}
-          <Graph samples={samples} warn={warn} />
+          {name === 'mem' && <Graph samples={samples} warn={warn} />}
         </span>
       ))}
     </button>

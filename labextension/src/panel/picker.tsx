@@ -93,6 +93,7 @@ export function Picker({ panel, link, session }: IPickerProps): JSX.Element {
           group={group}
           name={trans.__('Custom')}
           verdict={draft.slots && !invalid ? chosen : undefined}
+          current={!!session && !!slots && !changed}
           checked={!!draft.slots}
           select={customize}
         />

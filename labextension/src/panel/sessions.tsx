@@ -39,7 +39,11 @@ function Item({ session, here }: { session: ISession; here: boolean }): JSX.Elem
         <div className="jp-Slots-detail">
           <Badge {...describeStatus(status, trans)} /> · {details.filter(Boolean).join(' · ')}
         </div>
-        {status !== 'RUNNING' && <div className="jp-Slots-detail">{reason}</div>}
+        {status !== 'RUNNING' && (
+          <div className="jp-Slots-detail jp-mod-brief" title={reason}>
+            {reason}
+          </div>
+        )}
         {session.ending && <div className="jp-Slots-detail">{session.ending.text}</div>}
         {session.ending?.can_keep && (
           <Action label={trans.__('Keep %1', name)} run={() => api.keep(id)}>
