@@ -57,7 +57,7 @@ def _describe(applied: Applied, *, dry_run: bool) -> Iterator[str]:
         name = ".".join(filter(None, (change.kind, change.name)))
         yield f"{_SIGNS[change.action]} {name}  {'; '.join(_details(change))}".rstrip()
     yield from applied.effects
-    counts = Counter(change.action for change in applied.changes)
+    counts = Counter[str](change.action for change in applied.changes)
     added, changed, removed = (counts[action] for action in _SIGNS)
     if dry_run:
         yield f"{added} to add, {changed} to change, {removed} to remove. Nothing was changed."

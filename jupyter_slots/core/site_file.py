@@ -119,8 +119,8 @@ def _model_at(place: Place) -> type[BaseModel]:
             break
         if model is Site and part in KINDS:
             next(parts, None)  # The entry's name.
-        kinds = (field.annotation, *get_args(field.annotation))
-        model = next((k for k in kinds if hasattr(k, "model_fields")), model)  # type: ignore[misc]
+        kinds: tuple[Any, ...] = (field.annotation, *get_args(field.annotation))
+        model = next((k for k in kinds if hasattr(k, "model_fields")), model)
     return model
 
 

@@ -10,7 +10,7 @@ from .errors import InvalidError
 from .site import User
 from .tables import Table, read_table
 
-_COLUMNS = [name for name in User.model_fields if name != "managed_by"]
+_COLUMNS = [name for name in User.model_fields if name not in ("managed_by", "hub")]
 _ALIASES = {
     "group": "groups",
     "scaling_group": "scaling_groups",
@@ -20,6 +20,7 @@ _ALIASES = {
 _USER_HEADINGS = (("username", "login", "account"), ("name",), ("email",))
 """Besides `user`, from the likeliest on: beside `username`, `name` is a person's."""
 _LISTS = ("groups", "scaling_groups", "gids")
+_NOT_A_NAME = re.compile(r"\W+|(Grand |Sub)?[Tt]otals?:?|TOTALS?:?|#[A-Z/0]+[!?]?")
 _GROUPED_DIGITS = re.compile(r"\d{1,3}([,.' \xa0\u202f]\d{3})+(\.0+)?", re.ASCII)
 
 
@@ -45,6 +46,8 @@ def read_roster(path: Path) -> Roster:
     for row in table.rows:
         if not (name := row["user"]):
             raise table.error(row, "the user's name is missing. Fill it in, or remove the row.")
+        if _NOT_A_NAME.fullmatch(name):
+            raise table.error(row, f"{name!r} does not look like a user. Remove the row.")
         user = {column: _value(column, row[column]) for column in _COLUMNS if row[column]}
         if roster.users.setdefault(name, user) != user:
             raise table.error(

@@ -24,6 +24,7 @@ SITE = {
 }
 OF_ROLE = {"user": "neighbour", "domain-admin": "north-admin"}
 BODIES = {"/sessions/{id}/restart": {"generation": 1}, "/site/users/{name}": {"active": False}}
+QUERIES = {"/events": "?after=0", "/suggestion": "?notebook=/a.ipynb"}
 NOBODYS = ("/agents/",)
 """Objects that all may read."""
 
@@ -57,7 +58,8 @@ class World:
 
     def state(self):
         admin = self.bench.client
-        return admin.site(), [*admin.keypairs()], [*admin.audit()], admin.session(self.session.id)
+        version = admin.session(self.session.id).version
+        return admin.site(), [*admin.keypairs()], [*admin.audit()], version
 
 
 @pytest.fixture(scope="module")
@@ -88,7 +90,7 @@ def test_only_these_changes_are_open_to_others_than_admins():
         (r.method, r.path): r.role for r in ROUTES if r.method != "GET" and r.role != "admin"
     }
     assert changes.pop(("PATCH", "/site/users/{name}")) == "domain-admin"
-    assert {path.split("/")[1] for _, path in changes} == {"sessions", "keypairs"}
+    assert {path.split("/")[1] for _, path in changes} == {"sessions", "servers", "keypairs"}
 
 
 @each(lambda r: "{" in r.path and r.role != "admin" and not r.path.startswith(NOBODYS))
@@ -102,7 +104,7 @@ def test_anothers_object_does_not_exist(world, route):
 
 @each(lambda route: route.method == "GET" and route.role != "admin" and "{" not in route.path)
 def test_no_list_shows_what_is_anothers(world, route):
-    query = "?after=0" if route.path == "/events" else ""
+    query = QUERIES.get(route.path, "")
 
     def read(user):
         status, text = world.clients[user].connection.send("GET", API_PREFIX + route.path + query)

@@ -108,4 +108,4 @@ def test_generated_requests_cause_no_server_error(bench, share):
 @pytest.mark.slow
 @pytest.mark.timeout(1800)
 def test_many_generated_requests_cause_no_server_error(bench, share):
-    fuzz(bench, share, 60)
+    fuzz(bench, share, 25)

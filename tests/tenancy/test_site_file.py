@@ -167,6 +167,8 @@ def test_users_are_read_as_spreadsheets_save_them(read, users):
         ("user,polcy\na,x", "users.csv: there is no column 'polcy'. Did you mean 'policy'?"),
         ("user,groups\na,course\na,café", "users.csv, line 3: 'a' is on line 2 too"),
         ("user,groups\n,course", "users.csv, line 2: the user's name is missing"),
+        ("user,uid\na,1001\nTotal,1001", "line 3: 'Total' does not look like a user"),
+        ("user\na\n#N/A", "line 3: '#N/A' does not look like a user"),
         ("student01\nstudent02", "has no column user. Begin the file with a row like: user,"),
         ("user,role\nboss,user", "line 2: the role of 'boss' is also set in site.toml, line 6"),
     ],

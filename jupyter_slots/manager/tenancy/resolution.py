@@ -152,7 +152,7 @@ def _check_policy(caller: Caller, policy: Policy, request: SessionRequest) -> No
 
 def _growth_limit(policy: Policy, environment: Environment | None) -> int | None:
     most = environment.max_slots.get(MEM, UNLIMITED) if environment else UNLIMITED
-    return int(min(policy.grow_memory_to, most)) if policy.grow_memory_to else None
+    return int(most.min(policy.grow_memory_to)) if policy.grow_memory_to else None
 
 
 def _check_length(caller: Caller, request: SessionRequest) -> None:

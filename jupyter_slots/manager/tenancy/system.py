@@ -17,7 +17,7 @@ K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
 
 FRESH_FOR = 60
-_PATIENCE = 0.25
+_PATIENCE, _LITTLE_PATIENCE = 1.0, 0.02
 
 
 def find_account(name: str) -> Identity | None:
@@ -64,15 +64,20 @@ class Lookups(Generic[K, V]):
         self._find = find
         self._questions: dict[K, _Question[V]] = {}
         self._last_answers: dict[K, V] = {}
+        self._overdue: Future[V] | None = None
 
     def get(self, key: K) -> V:
         question = self._questions.get(key)
         if not question or (question.answer.done() and _age(question) > FRESH_FOR):
             question = self._questions[key] = _Question()
             threading.Thread(target=self._ask, args=(key, question.answer), daemon=True).start()
+        # The whole manager waits here: briefly, if there is an older answer or another is overdue.
+        hurried = key in self._last_answers or (self._overdue and not self._overdue.done())
+        patience = _LITTLE_PATIENCE if hurried else _PATIENCE
         try:
-            answer = question.answer.result(max(0, _PATIENCE - _age(question)))
+            answer = question.answer.result(max(0, patience - _age(question)))
         except TimeoutError:
+            self._overdue = question.answer
             if key in self._last_answers:
                 return self._last_answers[key]
             raise UnavailableError(
