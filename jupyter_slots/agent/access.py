@@ -45,7 +45,12 @@ class Access:
         await self.start_gateway()
         assert self._gateway
         return self._gateway.register(
-            kernel.kernel_id, kernel.generation, endpoint, key, recorder.set_presence
+            kernel.kernel_id,
+            kernel.generation,
+            endpoint,
+            key,
+            recorder.set_presence,
+            pid=supervisor.sandbox.pid,
         )
 
     def is_open(self, kernel_id: str) -> bool:

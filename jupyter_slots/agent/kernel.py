@@ -149,9 +149,10 @@ class Kernel:
         elif record.sandbox:
             return placing.adopt(services, record.sandbox)
         elif self._plan and not record.inside and not self._end:
-            self._announce()
             self._grant = await asyncio.to_thread(services.machine.grant, self._plan)
             spare = await self._spares.claim(self._plan, self._grant)
+            if not spare:
+                self._announce()
             supervisor, notices = spare or await placing.place(
                 services, self._plan, self._grant, self._stopped, self._pulling
             )

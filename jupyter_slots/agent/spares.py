@@ -82,7 +82,6 @@ class Spares:
             notices = None
             with suppress(SlotsError, OSError):  # a cold start will say what is wrong
                 notices = await asyncio.to_thread(self._hand_over, spare, plan, grant)
-            await asyncio.to_thread(self._services.machine.release, spare.plan.kernel_id)
             await self.give_way()
         finally:  # last, so that no sweep meets a sandbox that is nobody's
             spare.dropped.set()
@@ -142,12 +141,14 @@ class Spares:
     def _hand_over(self, spare: _Spare, plan: KernelPlan, grant: Grant) -> list[Notice] | None:
         services, supervisor = self._services, spare.supervisor
         assert supervisor
+        services.machine.release(spare.plan.kernel_id)
         if not supervisor.connected or _surroundings(services, plan) != spare.surroundings:
             return None
         sandbox = supervisor.sandbox
         if len(grant.cores) != len(spare.cores):  # its thread counts would be wrong
             return None
-        services.runtimes.named(sandbox.runtime).hand_over(sandbox, supervisor.folder, grant)
+        runtime = services.runtimes.named(sandbox.runtime)
+        runtime.hand_over(sandbox, supervisor.folder, grant, moved=grant.cores != spare.cores)
         services.logs.drop(plan.kernel_id)
         spare.claimed = True
         notices = services.machine.started(plan.kernel_id, sandbox.pid, sandbox.container_id)

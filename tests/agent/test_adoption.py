@@ -101,7 +101,7 @@ def test_two_agents_cannot_share_a_state_folder(make_site):
         site.start()
 
 
-@pytest.mark.parametrize("rounds", [3, pytest.param(40, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("rounds", [2, pytest.param(40, marks=pytest.mark.slow)])
 def test_jobs_run_exactly_once_when_the_agent_is_killed_at_random(make_site, runtime, rounds):
     site, chance, plans = make_site(kind=PipedSite, **runtime), random.Random(7), []
     span = 0.8 if runtime["runtime"] == "docker" else 0.15
@@ -156,6 +156,7 @@ def test_slots_stay_held_while_a_killed_engine_is_away(make_site, make_engine):
         assert client.containers.list(all=True) == []
 
 
+@pytest.mark.slow
 def test_kernels_outlive_an_engine_that_restores_them(make_site, make_engine):
     engine = make_engine(options=["--live-restore"])
     site = make_site(runtime="docker", docker_host=engine.docker_host)

@@ -116,6 +116,7 @@ def test_the_engine_is_told_no_variable_and_no_key(docker_site, engine, kernel_i
     assert not [change for change in container.diff() or () if "kernel-" in change["Path"]]
 
 
+@pytest.mark.slow
 def test_a_restart_keeps_the_container_and_what_pip_installed(docker_site, engine, kernel_image):
     wheel = make_wheel(docker_site.home, "souvenir")
     plan = docker_site.launch(image=kernel_image, mem=500)
@@ -148,6 +149,7 @@ def test_an_engine_in_a_virtual_machine_gets_encrypted_loopback_channels(make_si
     assert site.reach(site.restart(plan), Phase.RUNNING).endpoint == endpoint
 
 
+@pytest.mark.slow
 def test_a_container_that_is_restarted_from_outside_has_vanished(docker_site, engine):
     plan = docker_site.launch(argv=["sleep", "600"])
     docker_site.reach(plan, Phase.RUNNING)

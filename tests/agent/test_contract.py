@@ -68,6 +68,7 @@ def test_running_out_of_memory_is_told_from_exiting_with_its_status(site):
     assert "memory" not in exit.message
 
 
+@pytest.mark.slow
 def test_a_child_that_ran_out_of_memory_is_not_the_cause_of_a_later_exit(site):
     child = [sys.executable, "-c", f"import time; held = {GROW}; time.sleep(600)"]
     ending = f"{until_exists('go')}; exit 137"

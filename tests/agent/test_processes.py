@@ -64,6 +64,7 @@ time.sleep(600)
     assert (exit.cause, "200 MiB" in exit.message) == (Cause.OUT_OF_MEMORY, True)
 
 
+@pytest.mark.slow
 def test_the_watchdog_counts_once_what_forked_workers_share(make_site):
     site = make_site(runtime="process", use_cgroups=False)
     code = """

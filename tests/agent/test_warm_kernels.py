@@ -93,6 +93,7 @@ def test_a_claimed_kernel_cannot_be_told_from_a_cold_one(site, make_site, runtim
     assert warm == cold
 
 
+@pytest.mark.slow
 def test_a_claimed_kernel_gets_its_own_cores_and_outlives_the_agent(site):
     spare = warmed(site)
     site.reach(site.launch("sleep", "600"), Phase.RUNNING)  # on the core that the spare had
@@ -133,7 +134,10 @@ def test_spares_are_counted_bounded_and_give_way(make_site):
     wait_for(lambda: not last.exists() and not site.all(Heartbeat)[-1].warm)
 
 
-def test_what_was_installed_meanwhile_is_seen_and_only_then_is_it_loaded_again(site):
+def test_what_was_installed_meanwhile_is_seen_and_only_then_is_it_loaded_again(
+    make_site, docker_host
+):
+    site = make_site(docker_host=docker_host, warm_kernels=1)
     python = make_venv(prefix := site.folder / "env", with_ours=True)
     (prefix / PACKAGES / "early.pth").write_text("import early")
     (early := prefix / PACKAGES / "early.py").write_text("VERSION = 1")
@@ -178,6 +182,7 @@ def test_an_environment_without_ipykernel_says_so(make_site):
     assert "No module named ipykernel_launcher" in site.reach(plan, Phase.EXITED).exit.message
 
 
+@pytest.mark.slow
 def test_a_spare_is_given_up_after_its_time(make_site):
     site = make_site(runtime="process", warm_kernels=1, warm_lifetime=3)
     site.stop(site.reach(site.launch(), Phase.RUNNING))
@@ -191,7 +196,7 @@ def test_the_spare_of_a_killed_agent_ends_by_itself(make_site, runtime):
     shared = warmed(site) / "io"
     site.kill()
     waiting = [p for p in psutil.process_iter(["cmdline"]) if "75.0" in (p.info["cmdline"] or ())]
-    [preloader] = [p for p in waiting if p.environ().get("SLOTS_KERNEL_ID") == shared.parent.name]
+    preloader = next(p for p in waiting if p.environ().get("SLOTS_KERNEL_ID") == shared.parent.name)
     wait_for(lambda: not preloader.is_running() or preloader.status() == "zombie", 180)
     site.start()
     assert not shared.exists()

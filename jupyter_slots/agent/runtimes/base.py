@@ -62,9 +62,10 @@ class Runtime(ABC):
     def resize(self, sandbox: Sandbox, folder: KernelFolder, grant: Grant) -> None:
         """Put this grant's CPU and memory in force, live, or raise a `SlotsError`."""
 
-    def hand_over(self, spare: Sandbox, folder: KernelFolder, grant: Grant) -> None:
-        """Give a spare to the kernel with this grant, which differs from its own only in cores."""
-        self.resize(spare, folder, grant)
+    def hand_over(self, spare: Sandbox, folder: KernelFolder, grant: Grant, *, moved: bool) -> None:
+        """Give a spare to the kernel with this grant. If it has `moved`, that is to other cores."""
+        if moved:
+            self.resize(spare, folder, grant)
 
     @abstractmethod
     def remove(self, kernel_id: str, folder: KernelFolder) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from functools import cached_property
@@ -40,6 +41,7 @@ from .networks import Networks
 
 AGENT_LABEL = "org.jupyter.slots.agent"
 KERNEL_LABEL = "org.jupyter.slots.kernel"
+_RENAME_DELAY = 0.5  # so that the engine does not compete with the kernel's start
 _LIVE_OPTIONS = {"cpu_period", "cpu_quota", "cpuset_cpus", "mem_limit", "memswap_limit"}
 
 
@@ -128,16 +130,18 @@ class DockerRuntime(Runtime):
         with reaching_engine():
             self.api.update_container(sandbox.container_id or "", **limits)
 
-    def hand_over(self, spare: Sandbox, folder: KernelFolder, grant: Grant) -> None:
+    def hand_over(self, spare: Sandbox, folder: KernelFolder, grant: Grant, *, moved: bool) -> None:
         container_id, cores = spare.container_id or "", grant.container_options.get("cpuset_cpus")
 
-        def move() -> None:
+        def update() -> None:
             with suppress(SlotsError), reaching_engine():
-                self.api.update_container(container_id, cpuset_cpus=cores)
+                if moved:
+                    self.api.update_container(container_id, cpuset_cpus=cores)
+                time.sleep(_RENAME_DELAY)
                 self.api.rename(container_id, self._name(grant.kernel_id))  # labels cannot change
 
         # The limits are right already, and a start need not wait for the choice of cores.
-        threading.Thread(target=move, daemon=True).start()
+        threading.Thread(target=update, daemon=True).start()
 
     def remove(self, kernel_id: str, folder: KernelFolder) -> None:
         for container in self._containers(f"{KERNEL_LABEL}={kernel_id}"):
@@ -168,7 +172,7 @@ class DockerRuntime(Runtime):
     def _containers(self, *labels: str) -> list[dict[str, Any]]:
         ours = {"label": [f"{AGENT_LABEL}={self._agent_id}", *labels]}
         with reaching_engine():
-            return self.api.containers(all=True, filters=ours)
+            return list(self.api.containers(all=True, filters=ours))
 
     def _name(self, kernel_id: str) -> str:
         return f"jupyter-slots-{self._agent_id[:8]}-{kernel_id}"
@@ -215,7 +219,7 @@ class DockerRuntime(Runtime):
         streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
         connection = self.api.attach_socket(container_id, streams)
         descriptor = os.dup(connection.fileno())
-        connection._response.close()  # type: ignore[union-attr]
+        connection._response.close()  # the SDK hangs its response there
         return Pipes(descriptor, descriptor, framed=True)
 
     def _attach_to_running(self, container_id: str) -> Pipes:

@@ -4,12 +4,14 @@ These functions read the paths in a plan with the agent's rights. Call them only
 that the agent's own user, or an admin, has written.
 """
 
+import glob
 import json
 import os
 import re
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -152,14 +154,20 @@ def _package_folders(prefix: Path) -> list[Path]:
 
 def _editable_folders(packages: Path) -> Iterator[Path]:
     with suppress(OSError):
-        for name in os.listdir(packages):
-            if name.endswith(".pth"):
-                lines = _read(packages / name).splitlines()
-                yield from (Path(line.rstrip()) for line in lines if line.startswith("/"))
-            elif name.endswith(".dist-info"):
-                origin = _read_json(f"{packages}/{name}/direct_url.json")
-                if origin.get("dir_info", {}).get("editable"):
-                    yield Path(unquote(urlsplit(origin.get("url", "")).path))
+        names = os.listdir(packages)
+        for name in (name for name in names if name.endswith(".pth")):
+            lines = _read(packages / name).splitlines()
+            yield from (Path(line.rstrip()) for line in lines if line.startswith("/"))
+        yield from _editable_projects(packages, packages.stat().st_mtime_ns)
+
+
+@lru_cache(maxsize=64)
+def _editable_projects(packages: Path, changed_at: int) -> list[Path]:
+    origins = map(
+        _read_json, glob.glob(f"{glob.escape(str(packages))}/*.dist-info/direct_url.json")
+    )
+    editable = (origin for origin in origins if origin.get("dir_info", {}).get("editable"))
+    return [Path(unquote(urlsplit(origin.get("url", "")).path)) for origin in editable]
 
 
 def _read(path: Path | str) -> str:

@@ -46,7 +46,7 @@ class Images:
         if not _REFERENCE.fullmatch(image) or ".." in image:
             raise SlotsError(f"{image!r} is not an image's name. Write it like python:3.12.")
         with reaching_engine(), suppress(NotFound):
-            return str(self._api.inspect_image(image)["Id"])
+            return str(self._api.inspect_image(image)["Id"])  # type: ignore[no-untyped-call]
         return None
 
     def host_image(self) -> str:

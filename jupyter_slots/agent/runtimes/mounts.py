@@ -39,7 +39,8 @@ class FileView:
         self.notices: list[Notice] = []
         self._plan = plan
         self._mounts: dict[str, Mount] = {}
-        self._hidden = {os.path.realpath(p) for p in (*plan.hidden, state) if os.path.isdir(p)}
+        hidden = filter(os.path.isdir, (*plan.hidden, str(state)))
+        self._hidden = {os.path.realpath(path) for path in hidden}
         if not plan.image:
             self._add_system()
         self._add_planned()

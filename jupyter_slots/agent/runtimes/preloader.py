@@ -20,11 +20,13 @@ if not getattr(sys.flags, "safe_path", sys.flags.isolated):
 
 import gc
 import importlib
+import io
 import json
 import runpy
 import select
 import signal
 import site
+import tokenize
 from contextlib import suppress
 from typing import Any
 
@@ -33,8 +35,9 @@ REQUESTS, ANSWERS = 5, 6
 LATE_IMPORTS = """
     ipykernel.debugger IPython.core.debugger IPython.core.oinspect IPython.core.completerlib
     IPython.extensions.storemagic tornado.platform.asyncio tornado.gen tornado.queues
-    sqlite3 pdb faulthandler encodings.idna
+    sqlite3 pdb faulthandler encodings.idna IPython.core.logger importlib.readers
 """
+MADV_POPULATE_WRITE, MOST_COPIED = 23, 2**25
 INSTALL_MARKS = (".pth", ".dist-info", ".egg-info", ".egg-link", "customize.py")
 
 
@@ -66,6 +69,7 @@ class Imports:
         for name in LATE_IMPORTS.split():
             with suppress(Exception):
                 importlib.import_module(name)
+        list(tokenize.generate_tokens(io.StringIO("x").readline))  # it compiles its patterns late
         files = (getattr(module, "__dict__", {}).get("__file__") for module in sys.modules.values())
         self._files = [sys.executable, *(path for path in files if isinstance(path, str))]
         for folder, names in self._listings.items():
@@ -84,35 +88,49 @@ class Imports:
         return file_stamps(self._files) == self._stamps
 
 
-def serve(fingerprint: str, patience: float, supervisor: int) -> tuple[int, dict[str, Any]]:
-    """It returns only in a forked process, with the request that it is to carry out."""
-    imports, fresh = Imports(), not patience
-    os.chdir("/")
-    gc.freeze()  # so that a collection in the kernel copies none of these pages
+def fork_in_turn() -> tuple[int, bool]:
+    """It returns only in a child, with a pipe on which to name its shell, and whether it is first."""
+    gc.freeze()  # so that a collection in a kernel copies none of these pages
+    first = True
+    while True:
+        hearing, telling = os.pipe()
+        child = os.fork()
+        if child == 0:
+            os.close(hearing)
+            return telling, first
+        os.close(telling)
+        shell = os.read(hearing, 32)
+        os.close(hearing)
+        if not shell:
+            os._exit(0)
+        status = os.waitpid(child, 0)[1]
+        code = 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+        os.write(ANSWERS, b"%s %d\n" % (shell, code))
+        first = False
+
+
+def copy_pages() -> None:
+    """Do now the copying that a fork puts off, which is a third of a kernel's initialisation."""
+    with suppress(Exception), open("/proc/self/maps") as maps:
+        import ctypes
+
+        madvise, word = ctypes.CDLL(None).madvise, ctypes.c_size_t
+        for span, access, *_ in map(str.split, maps.readlines()):
+            start, end = (int(address, 16) for address in span.split("-"))
+            if access == "rw-p" and end - start < MOST_COPIED:
+                madvise(word(start), word(end - start), MADV_POPULATE_WRITE)
+
+
+def next_request(patience: float, supervisor: int) -> tuple[bytes, dict[str, Any]]:
     with open(REQUESTS, "rb") as requests:
-        while True:
-            if patience and not select.select([requests], [], [], patience)[0]:
-                os.killpg(supervisor, signal.SIGKILL)
-                os._exit(0)
+        while not patience or select.select([requests], [], [], patience)[0]:
             shell, text = requests.readline().split(b" ", 1)
             request = json.loads(text)
-            if not request:  # only a question, whether the imports are done
-                os.write(ANSWERS, b"%s 0\n" % shell)
-                continue
-            threaded = len(os.listdir("/proc/self/task")) > 1
-            if threaded or request["fingerprint"] != fingerprint:
-                os._exit(0)
-            if not (fresh or imports.are_current()):
-                os._exit(0)
-            fresh, patience = False, 0
-            os.write(ANSWERS, b"%s forked\n" % shell)
-            child = os.fork()
-            if child == 0:
-                os.close(ANSWERS)
-                return int(shell), request
-            status = os.waitpid(child, 0)[1]
-            code = 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
-            os.write(ANSWERS, b"%s %d\n" % (shell, code))
+            if request:
+                return shell, request
+            os.write(ANSWERS, b"%s 0\n" % shell)  # it only asks whether the imports are done
+    os.killpg(supervisor, signal.SIGKILL)
+    os._exit(0)
 
 
 def become_kernel(shell: int, request: dict[str, Any]) -> None:
@@ -143,6 +161,26 @@ def become_kernel(shell: int, request: dict[str, Any]) -> None:
     runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
 
 
-if __name__ == "__main__":
+def main(fingerprint: str, patience: float, supervisor: int) -> None:
     os.setsid()
-    become_kernel(*serve(sys.argv[1], float(sys.argv[2]), int(sys.argv[3])))
+    imports = Imports()
+    if len(os.listdir("/proc/self/task")) > 1:  # threads do not survive a fork
+        os._exit(0)
+    os.chdir("/")
+    telling, first = fork_in_turn()
+    spare = first and patience > 0
+    if spare:
+        copy_pages()
+    shell, request = next_request(patience if spare else 0, supervisor)
+    just_loaded = first and not spare
+    if request["fingerprint"] != fingerprint or not (just_loaded or imports.are_current()):
+        os._exit(0)
+    os.write(telling, shell)
+    os.write(ANSWERS, b"%s forked\n" % shell)
+    os.close(telling)
+    os.close(ANSWERS)
+    become_kernel(int(shell), request)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], float(sys.argv[2]), int(sys.argv[3]))

@@ -112,10 +112,6 @@ class ProcessRuntime(Runtime):
                 for thread in psutil.Process(pid).threads():
                     os.sched_setaffinity(thread.id, grant.cores)
 
-    def hand_over(self, spare: Sandbox, folder: KernelFolder, grant: Grant) -> None:
-        if os.sched_getaffinity(spare.pid) != set(grant.cores):
-            self.resize(spare, folder, grant)
-
     def remove(self, kernel_id: str, folder: KernelFolder) -> None:
         root = self._roots.pop(kernel_id, 0)
         self.watchdog.limits.pop(root, None)
