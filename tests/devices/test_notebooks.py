@@ -148,6 +148,7 @@ def test_a_restarted_agent_keeps_the_map_and_goes_on_watching(open_notebook, sit
     assert [third.finish(held).stdout] == list(before[1][0])
 
 
+@pytest.mark.slow
 def test_a_card_that_an_outsider_fills_is_passed_over(open_notebook, site, gpus):
     def outside():
         return [device.outside for device in next(site.client.agents()).devices]

@@ -23,16 +23,18 @@ print(len(os.sched_getaffinity(0)), own.memory_limit() >> 20, float(own.cpu_limi
 """
 ONE_BLOCK = "block = b'x' * (700 << 20); print(len(block) >> 20)"
 
-
-@pytest.fixture(params=[pytest.param("docker", marks=pytest.mark.docker), "cgroup", "watchdog"])
-def means(request):
-    if request.param == "cgroup":
-        need_root("make a cgroup")
-    return request.param
+DOCKER = pytest.param("docker", marks=pytest.mark.docker)
+PROCESSES = ["cgroup", "watchdog"]
+in_docker = pytest.mark.parametrize("means", [DOCKER])
+everywhere = pytest.mark.parametrize(
+    "means", [DOCKER, *(pytest.param(means, marks=pytest.mark.slow) for means in PROCESSES)]
+)
 
 
 @pytest.fixture
 def site(means, request, short_tmp):
+    if means == "cgroup":
+        need_root("make a cgroup")
     options = {"runtime": "process", "use_cgroups": means == "cgroup"}
     if means == "docker":
         options = {"docker_host": request.getfixturevalue("docker_host")}
@@ -49,6 +51,7 @@ def revised(site, plan, mem, cpu=1):
     return plan, wait_for(lambda: (r := site.reports(plan)[-1]).revision == plan.revision and r)
 
 
+@pytest.mark.parametrize("means", [DOCKER, *PROCESSES])
 def test_a_kernel_changes_size_and_keeps_its_variables(site, means):
     cores = min(2, len(os.sched_getaffinity(0)))
     plan = site.launch(mem=200, cpu="0.5")
@@ -74,6 +77,7 @@ def test_a_kernel_changes_size_and_keeps_its_variables(site, means):
         assert "ran out of memory (limit 300 MiB)" in site.reach(plan, Phase.EXITED).exit.message
 
 
+@everywhere
 def test_a_new_size_outlasts_the_agent_and_the_kernels_process(site):
     plan = site.launch(mem=200)
     site.reach(plan, Phase.RUNNING)
@@ -92,6 +96,7 @@ def pressure(site, plan):
     return wait_for(lambda: [m for m in site.all(Pressure) if m.revision == plan.revision])[-1]
 
 
+@everywhere
 def test_one_large_allocation_is_held_until_the_limit_has_risen(site):
     need_root("hold a kernel at its limit")
     plan = site.launch(mem=200, may_grow=True)
@@ -103,7 +108,8 @@ def test_one_large_allocation_is_held_until_the_limit_has_risen(site):
         assert client.result(request) == "700"
 
 
-@pytest.mark.parametrize("means", [pytest.param("docker", marks=pytest.mark.docker)])
+@in_docker
+@pytest.mark.slow
 def test_an_agent_that_may_not_write_to_the_cgroup_holds_a_kernel_by_signal(site, monkeypatch):
     monkeypatch.setattr(Cgroup, "set_memory", lambda *_: False)
     monkeypatch.setattr("jupyter_slots.agent.growth.PATIENCE", 1000)
@@ -121,6 +127,7 @@ def test_an_agent_that_may_not_write_to_the_cgroup_holds_a_kernel_by_signal(site
 
 
 @pytest.mark.parametrize("answers", [True, False], ids=["refused", "no answer"])
+@everywhere
 def test_without_growth_it_runs_out_of_memory_and_does_not_hang(site, answers, monkeypatch):
     monkeypatch.setattr("jupyter_slots.agent.growth.PATIENCE", 1000 if answers else 0.2)
     plan = site.launch(mem=200, may_grow=True)
@@ -135,7 +142,7 @@ def test_without_growth_it_runs_out_of_memory_and_does_not_hang(site, answers, m
         assert wait_for(ended).cause is Cause.OUT_OF_MEMORY
 
 
-@pytest.mark.parametrize("means", [pytest.param("docker", marks=pytest.mark.docker)])
+@in_docker
 def test_a_kernel_that_reaches_its_limit_while_the_agent_is_away_waits_for_it(site):
     need_root("hold a kernel at its limit")
     plan = site.launch(mem=200, may_grow=True)
