@@ -3,13 +3,15 @@
 import json
 import os
 import re
-from contextlib import suppress
+import shutil
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from jupyter_slots.client import Client, SlotsError
 from tests.kubernetes.harness import UID, apply, get
 from tests.testbed.kube import helm, kubectl
 from tests.testbed.kube_images import KERNEL, PRODUCT
+from tests.testbed.machine import short_folder
 from tests.waiting import wait_for
 
 CHART = Path(__file__).parents[2] / "deploy/kubernetes"
@@ -22,6 +24,20 @@ class Deployment:
         self.folder, self.home = folder, folder / "claim-ada"
         claim = {"persistentVolumeClaim": {"claimName": "claim-{user}"}}
         self.values = {"image": PRODUCT, "kernels": {"volumes": {"/home/{user}": claim}}}
+
+    @classmethod
+    @contextmanager
+    def made(cls):
+        """One that has yet to be installed."""
+        kubectl("wait", "--for=delete", f"namespace/{OURS}", f"namespace/{KERNELS}", "--timeout=4m")
+        wait_for(lambda: not get("persistentvolumes")["items"])
+        site = cls(short_folder())
+        site.folder.chmod(0o755)
+        try:
+            yield site
+        finally:
+            site.remove()
+            shutil.rmtree(site.folder)
 
     def install(self):
         apply(*(self._volume(*claim) for claim in _CLAIMS))
@@ -36,8 +52,7 @@ class Deployment:
                 "spec": size,
             }
         )
-        kubectl("-n", OURS, "rollout", "status", "deployment/slots-manager", "--timeout=240s")
-        self.admin = Client(*self.variables().values())
+        self.sign_in()
         self.admin.apply(
             {
                 "settings": {"home": str(self.folder / "claim-{user}")},
@@ -60,6 +75,23 @@ class Deployment:
         helm(
             "upgrade", "--install", "slots", CHART, *where, "-f", "-", input=json.dumps(self.values)
         )
+
+    def sign_in(self):
+        wait_for(self.leader, 240)
+        self.admin = Client(*self.variables().values())
+
+    def managers(self):
+        """Whether each is ready, by its pod's name."""
+        pods = get("-n", OURS, "pods", "-l", "app.kubernetes.io/component=manager")["items"]
+        return {
+            pod["metadata"]["name"]: status["ready"]
+            for pod in pods
+            for status in pod["status"].get("containerStatuses", [])
+            if status["started"] and "deletionTimestamp" not in pod["metadata"]
+        }
+
+    def leader(self):
+        return next((name for name, ready in self.managers().items() if ready), None)
 
     def cli(self, *words):
         return kubectl("-n", OURS, "exec", "svc/slots-manager", "--", "jupyter", "slots", *words)

@@ -2,7 +2,6 @@
 
 import json
 import shlex
-import shutil
 import subprocess
 import sys
 
@@ -16,7 +15,6 @@ from tests.kubernetes.harness import LIMITS, UID, get, set_gpus
 from tests.provisioner.frontend import Server
 from tests.remote.cells import HeldCell
 from tests.testbed.kube import helm, kubectl
-from tests.testbed.machine import short_folder
 from tests.waiting import wait_for
 
 pytestmark = [pytest.mark.kubernetes, pytest.mark.timeout(600)]
@@ -26,15 +24,9 @@ GPU = {"slots": {"cpu": 0.5, "mem": "300M", "gpu": 1}}
 
 @pytest.fixture(scope="module")
 def site(cluster):
-    folder = short_folder()
-    folder.chmod(0o755)
-    site = Deployment(folder)
-    try:
+    with Deployment.made() as site:
         site.install()
         yield site
-    finally:
-        site.remove()
-        shutil.rmtree(folder)
 
 
 @pytest.fixture(scope="module")
