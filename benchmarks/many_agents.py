@@ -1,7 +1,7 @@
 """One manager under simulated agents, on real TLS websockets, while clients submit sessions.
 
     python -m benchmarks.many_agents
-    python -m benchmarks.many_agents --agents 5000
+    python -m benchmarks.many_agents --agents 5000 --heartbeat 20
 
 Agents join, are filled with ten sessions each as fast as the manager admits them, and then only
 send heartbeats. It exits with 1 if an agent was dropped, or under 200 sessions a second started.
@@ -71,14 +71,16 @@ def until(condition, simulation):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--agents", type=int, default=500)
-    parser.add_argument("--heartbeat", type=float, help="seconds (default: the manager's)")
+    parser.add_argument("--heartbeat", type=float, help="seconds; the timeouts scale with it")
     parser.add_argument("--database-url")
     args = parser.parse_args()
     count, sessions = args.agents, args.agents * SESSIONS_EACH
     resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
     options = ["--tls", "--no-local-agent"]
     options += [f"--database-url={args.database_url}"] if args.database_url else []
-    options += [f"--ManagerConfig.heartbeat_interval={args.heartbeat}"] if args.heartbeat else []
+    if args.heartbeat:
+        beats = {"heartbeat_interval": 1, "disconnected_after": 10, "lost_after": 60}
+        options += [f"--ManagerConfig.{name}={n * args.heartbeat}" for name, n in beats.items()]
 
     with ExitStack() as stack:
         folder = short_folder()

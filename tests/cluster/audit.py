@@ -18,7 +18,7 @@ class Audit:
 
     def __init__(self, cluster, capacity):
         self._cluster, self._capacity = cluster, capacity
-        self.spares_seen = set()
+        self.spares = {}  # whether each was claimed
 
     def allocated(self, machine):
         query = "SELECT id, slots FROM kernels WHERE agent = ? AND released_at IS NULL"
@@ -37,6 +37,7 @@ class Audit:
             labels = container["Config"]["Labels"]
             kernel = labels[KERNEL_LABEL]
             if kernel == labels["org.jupyter.slots.session"]:
+                self.spares[kernel] = self.spares.get(kernel) or kernel in claimed
                 kernel = claimed.get(kernel, f"{SPARE}{kernel}")
             sizes[kernel] = container["HostConfig"]["Memory"]
         return sizes
@@ -49,7 +50,6 @@ class Audit:
             with suppress(docker.errors.DockerException, requests.RequestException):
                 # Containers are read one by one, so only what is seen twice was there at once.
                 held = dict(self.contained(machine).items() & self.contained(machine).items())
-                self.spares_seen |= held.keys() - _granted(held).keys()
                 if sum(_granted(held).values()) > self._capacity:
                     found.append(f"containers take too much of {machine.name}: {held}")
         return found

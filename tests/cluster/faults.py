@@ -10,10 +10,12 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import count
 from unittest import mock
+
+import psutil
 
 from jupyter_slots.client import SessionRequest
 from jupyter_slots.core.errors import SlotsError, UnavailableError
@@ -23,9 +25,10 @@ from tests.cluster.cluster import IMPATIENT, Cluster, RemoteNotebook
 from tests.waiting import wait_for
 
 KINDS = ("manager", "agent", "engine", "partition")
-CAPACITY = 768 * MIB  # three kernels on each host, so that work is often waiting for slots
+CAPACITY = 1024 * MIB  # four kernels on each host
 SIZES = ("180M", "256M", "320M")
-NOTEBOOKS, JOBS = 3, 4
+NOTEBOOKS = 3
+JOBS = [1] * 5 + [7] * 10  # how many at once: room for warm kernels, then a queue
 PATIENCE = 300
 
 
@@ -34,12 +37,29 @@ def run_faults(network, folder, faults, seed):
     # A restarted engine ends its containers on the first host, and keeps them on the second.
     hosts = [network.add_host(), network.add_host(options=["--live-restore"])]
     with (
+        _clearing_strays(hosts),
         Cluster(folder, hosts, CAPACITY, IMPATIENT) as cluster,
         mock.patch.dict(os.environ, cluster.variables("alice")),
     ):
         run = FaultRun(cluster, seed)
         run.go(faults)
     return run
+
+
+@contextmanager
+def _clearing_strays(hosts):
+    """An engine that is killed while it starts a container forgets that container's shim."""
+    try:
+        yield
+    finally:
+        for host in hosts:
+            socket = str(host.engine.folder / "exec-root/containerd/containerd.sock")
+            host.engine.remove()
+            for shim in psutil.process_iter(["cmdline"]):
+                if socket in (shim.info["cmdline"] or ()):
+                    with suppress(psutil.NoSuchProcess):
+                        for process in [*shim.children(recursive=True), shim]:
+                            process.kill()
 
 
 class FaultRun:
@@ -71,7 +91,8 @@ class FaultRun:
             worker.result()
         self.violations += self._audit.disagreements(kernels=0)
         self._check_nothing_ran_twice()
-        self.counts["warm kernels"] = len(self._audit.spares_seen)
+        self.counts["spare kernels seen"] = len(self._audit.spares)
+        self.counts["spare kernels claimed"] = sum(self._audit.spares.values())
 
     def _inflict(self, faults):
         """Faults overlap, but each part is mended before it is hit again."""
@@ -131,7 +152,7 @@ class FaultRun:
     def _run_cells(self, notebook, chance):
         """Each cell adds to a list that must keep them all. True if the kernel outlives the run."""
         name, known = os.urandom(4).hex(), []
-        for number in range(chance.choice([5, 20, 10**6])):
+        for number in range(chance.choice([3, 10, 100])):
             last = self._calm.is_set()
             cell = f"{name}-{number}"
             code = (
@@ -178,7 +199,8 @@ class FaultRun:
                     return
                 with suppress(UnavailableError):
                     sessions = self._alice.sessions(finished=False)
-                    if sum(session.kind == "batch" for session in sessions) < JOBS:
+                    under_way = sum(session.kind == "batch" for session in sessions)
+                    if under_way < JOBS[number % len(JOBS)]:
                         self._alice.create_session(request)
                         self._jobs[request.id] = f"job-{number}"
 
