@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from sqlalchemy import bindparam, func, select
 
-from ..core.errors import ConflictError, NotFoundError, UnavailableError
+from ..core.errors import ConflictError, ForbiddenError, NotFoundError, UnavailableError
 from ..core.fields import new_id
 from ..core.messages import Exit, Interrupt, KernelReport, Notice, Phase, Run, Stop
 from ..core.statuses import TRANSITIONS, Cause, Status
@@ -74,6 +74,12 @@ class Sessions:
         session = self.lookup(id)
         if session is None or not caller.oversees(session.user, session.domain):
             raise NotFoundError(f"There is no session {id!r}. `jupyter slots status` lists them.")
+        return session
+
+    def get_own(self, caller: Caller, id: str) -> SessionRow:
+        session = self.get(caller, id)
+        if session.user != caller.user:
+            raise ForbiddenError("Only a session's owner may do this.")
         return session
 
     def add(self, session: SessionRow, variables: dict[str, str], key: str) -> None:

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from pydantic import Field
 
-from ...core.errors import ConflictError, ForbiddenError, NotFoundError, UnavailableError
+from ...core.errors import ConflictError, NotFoundError, UnavailableError
 from ...core.fields import Input, new_id
 from ...core.messages import ReadLog
 from ...core.requests import MAX_WAIT, Attach, ResizeRequest, Restart, SessionChange, SessionRequest
@@ -18,7 +18,6 @@ from ...manager.manager import Link, Manager
 from ...manager.plans import secrets_of
 from ...manager.service import Service
 from ...manager.views import show_session
-from ...store.sessions import SessionRow
 from ..table import route
 
 
@@ -132,7 +131,7 @@ def keep_session(manager: Manager, caller: Caller, id: str) -> Session:
 @route("PATCH", "/sessions/{id}")
 def change_session(manager: Manager, caller: Caller, id: str, body: SessionChange) -> Session:
     """For a session's client: rename it, say that it has unseen output, or leave it."""
-    session = _own(manager, caller, id)
+    session = manager.sessions.get_own(caller, id)
     for name, value in body.model_dump(exclude_none=True).items():
         setattr(session, name, value)
     if body.unseen is False:
@@ -144,7 +143,7 @@ def change_session(manager: Manager, caller: Caller, id: str, body: SessionChang
 @route("POST", "/sessions/{id}/attach", secret=True)
 def attach_session(manager: Manager, caller: Caller, id: str, body: Attach) -> Attachment:
     """Take over the lease of one's own interactive session, and get its key."""
-    session = _own(manager, caller, id)
+    session = manager.sessions.get_own(caller, id)
     if (
         session.kind != "interactive"
         or session.status is Status.TERMINATING
@@ -154,13 +153,6 @@ def attach_session(manager: Manager, caller: Caller, id: str, body: Attach) -> A
     _, key = secrets_of(manager, session)
     manager.leases.hand_over(session, body)
     return Attachment(session=show_session(manager, session), key=key)
-
-
-def _own(manager: Manager, caller: Caller, id: str) -> SessionRow:
-    session = manager.sessions.get(caller, id)
-    if session.user != caller.user:
-        raise ForbiddenError("Only a session's owner may do this.")
-    return session
 
 
 @route("POST", "/sessions/{id}/interrupt")
