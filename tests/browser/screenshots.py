@@ -137,7 +137,7 @@ def personal_site(camera, folder, docker_host):
         lab.dialog.get_by_role("button").last.click()
         lab.panel.get_by_text("Usage", exact=True).click()
         expect(lab.banner).to_contain_text("Restart with small")
-        expect(lab.panel.get_by_role("rowheader")).to_be_visible()
+        expect(lab.panel.get_by_role("rowheader")).to_be_in_viewport()
         lab.wait_for_kernel()
         camera.take(lab, "out-of-memory")
         server.shut_down_kernels()

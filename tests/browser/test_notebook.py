@@ -152,6 +152,7 @@ def test_past_use_suggests_a_size_and_is_charted(lab, site):
     expect(lab.panel.get_by_role("row").last).to_contain_text(re.compile(r"[\d.]+ of [\d.]+"))
     lab.panel.get_by_label("Period").select_option("user")
     expect(lab.panel.get_by_role("rowheader")).to_have_text(site.client.me().user)
+    expect(lab.panel.get_by_role("rowheader")).to_be_in_viewport()
     lab.assert_accessible()
 
 

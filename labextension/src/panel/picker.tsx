@@ -69,10 +69,10 @@ export function Picker({ panel, link, session }: IPickerProps): JSX.Element {
           )}
         </Problem>
       )}
-      {panel && !draft.slots && (
+      {panel && (
         <Suggestion
           path={panel.context.path}
-          selected={name}
+          selected={draft.slots ? chosen && formatSize(chosen.slots, trans) : name}
           select={size => edit({ ...draft, ...size })}
         />
       )}

@@ -8,7 +8,7 @@ import { Choice } from '../views';
 
 interface IProps {
   path: string;
-  /** The preset that is selected, which need not be suggested. */
+  /** The preset's name or the custom size that is selected, which need not be suggested. */
   selected?: string;
   select: (size: Pick<Choice, 'preset' | 'slots'>) => void;
 }
@@ -17,14 +17,15 @@ interface IProps {
 export function Suggestion({ path, selected, select }: IProps): JSX.Element | null {
   const { trans } = useSite();
   const { slots, preset, reason } = useTopic(suggestionFor(path)).data ?? {};
-  if (!slots || (preset && preset === selected)) {
+  const name = slots && (preset ?? formatSize(slots, trans));
+  if (!slots || name === selected) {
     return null;
   }
   const size = { preset, slots: preset ? undefined : { gpu: '0', ...typedSlots(slots) } };
   return (
     <div className="jp-Slots-suggestion">
       <div>
-        <div>{trans.__('Suggested: %1', preset ?? formatSize(slots, trans))}</div>
+        <div>{trans.__('Suggested: %1', name)}</div>
         <div className="jp-Slots-detail">{reason}</div>
       </div>
       <Action label={trans.__('Select the suggested size')} run={() => select(size)}>
