@@ -7,11 +7,13 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from jupyter_client.kernelspec import KernelSpec, KernelSpecManager, NoSuchKernel
+from jupyter_client.kernelspec import KernelSpecManager, NoSuchKernel
 
 from ..client.choices import Choice, SpecChoice
 from ..core.errors import InvalidError
+from .kernelspec_files import Kernelspec
 
+_MODULE = "ipykernel_launcher"
 _INTERPRETERS = {".sh": "bash", ".r": "Rscript", ".jl": "julia"}
 
 
@@ -65,10 +67,9 @@ def _notebook(path: Path, output: Path | None) -> Work:
         raise InvalidError(f"{path} is not a notebook. Open and save it in JupyterLab.") from None
     output = (output or path.with_suffix(".out.ipynb")).absolute()
     kernel = _kernelspec(kernel_name)
-    provisioner = kernel.metadata.get("kernel_provisioner", {})
-    config = provisioner.get("config", {}) if provisioner.get("provisioner_name") == "slots" else {}
-    argv = [word.replace("{resource_dir}", kernel.resource_dir) for word in kernel.argv]
-    is_ipykernel = not argv or any(word.startswith("ipykernel") for word in argv)
+    argv = [w.replace("{resource_dir}", str(kernel.folder)) for w in kernel.plain.get("argv", [])]
+    # Behind a wrapper such as `conda run`, ipykernel is started like any other kernel.
+    is_ipykernel = not argv or (Path(argv[0]).name.startswith("python") and _MODULE in argv)
     runner = Path(__file__).with_name("notebook_runner.py").read_text()
     return Work(
         name=path.name,
@@ -76,17 +77,19 @@ def _notebook(path: Path, output: Path | None) -> Work:
         cwd=path.parent,
         python=argv[0] if argv and is_ipykernel and os.path.isabs(argv[0]) else sys.executable,
         kernel_argv=[] if is_ipykernel else argv,
-        spec=SpecChoice.read(config, f"The config in {kernel.resource_dir}/kernel.json"),
+        spec=SpecChoice.read(kernel.config or {}, f"The config in {kernel.folder}/kernel.json"),
         saved=Choice.read(metadata.get("slots") or {}, f"metadata.slots in {path.name}"),
-        variables=dict(kernel.env),
+        variables=dict(kernel.plain.get("env", {})),
         notebook=str(path)[-640:],
         output=output,
     )
 
 
-def _kernelspec(name: str) -> KernelSpec:
+def _kernelspec(name: str) -> Kernelspec:
+    if not name:
+        return Kernelspec({})
     try:
-        return KernelSpecManager().get_kernel_spec(name) if name else KernelSpec()
+        return Kernelspec.read(Path(KernelSpecManager().get_kernel_spec(name).resource_dir))
     except NoSuchKernel:
         raise InvalidError(
             f"The notebook's kernel, {name!r}, is not installed here. "

@@ -5,13 +5,14 @@ import sys
 import time
 
 from ..client import Client
-from ..core.errors import UnavailableError
+from ..core.errors import NotFoundError, TooManyError, UnavailableError
 from ..core.statuses import Cause, Status
 from ..core.views import Session
 from .naming import SESSION_HELP, find_session
 from .terminal import printable
 
-_POLL = 0.5
+_POLL = 0.3
+_LAST_TRIES = 10  # for the rest of an ended session's log, on a machine that is away
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,19 +37,19 @@ def run(args: argparse.Namespace) -> int:
 
 def follow_logs(client: Client, id: str) -> int:
     """Print a session's output until it ends, and return its exit status. Ctrl-C leaves it be."""
-    printer, version = _Printer(client), None
+    printer, tries = _Printer(client), iter(range(_LAST_TRIES, 0, -1))
     try:
         while True:
             try:
-                session = client.session(id, after=version, wait=_POLL)
-                printer.catch_up(session)
-            except UnavailableError as error:
+                session = client.session(id)  # Waiting for a change would take up its lease.
+            except (UnavailableError, TooManyError) as error:
                 printer.say(f"{error} Trying again.")
                 time.sleep(1)
                 continue
-            if session.status.finished:
+            complete = printer.catch_up(session)
+            if session.status.finished and (complete or not next(tries, 0)):
                 return 0 if _succeeded(session) else session.exit_code or 1
-            version = session.version
+            time.sleep(_POLL if complete else 1)
     except KeyboardInterrupt:
         printer.say(f"It goes on. `jupyter slots cancel {id[:8]}` ends it.")
         return 130
@@ -73,7 +74,24 @@ class _Printer:
             self._said = text
             print(printable(text), file=sys.stderr, flush=True)
 
-    def catch_up(self, session: Session) -> None:
+    def catch_up(self, session: Session) -> bool:
+        """Whether all of its output so far could be read."""
+        trouble = ""
+        try:
+            self._copy_logs(session)
+        except (UnavailableError, NotFoundError, TooManyError) as error:
+            trouble = str(error)
+        for notice in session.notices:
+            if notice.id not in self._noticed:
+                self._noticed.add(notice.id)
+                self.say(notice.text)
+        held_up = session.status in (Status.PENDING, Status.PULLING, Status.LOST)
+        failed = session.status.finished and not _succeeded(session)
+        if text := f"{session.reason if held_up or failed else ''} {trouble}".strip():
+            self.say(text)
+        return not trouble
+
+    def _copy_logs(self, session: Session) -> None:
         for rank, kernel in enumerate(session.kernels):
             while True:
                 offset = self._offsets.get(kernel.id, 0)
@@ -83,13 +101,6 @@ class _Printer:
                 self._write(session, rank, log.text, last=last and session.status.finished)
                 if last:
                     break
-        for notice in session.notices:
-            if notice.id not in self._noticed:
-                self._noticed.add(notice.id)
-                self.say(notice.text)
-        held_up = session.status in (Status.PENDING, Status.PULLING, Status.LOST)
-        if held_up or (session.status.finished and not _succeeded(session)):
-            self.say(session.reason)
 
     def _write(self, session: Session, rank: int, text: str, *, last: bool) -> None:
         if len(session.kernels) > 1:

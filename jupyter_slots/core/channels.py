@@ -70,5 +70,5 @@ def curve_keys(key: str) -> tuple[bytes, bytes]:
     from zmq import curve_public
     from zmq.utils import z85
 
-    secret: bytes = z85.encode(derive_secret(key, "curve"))  # type: ignore[no-untyped-call]
+    secret: bytes = z85.encode(derive_secret(key, "curve"))
     return curve_public(secret), secret

@@ -84,7 +84,7 @@ class SessionRequest(Input):
     """A tag: run where the owner's other sessions with this tag run."""
     exclusive: bool = False
     """Avoid machines that hold other `colocate` tags, while there are any without."""
-    into: Label | None = None
+    into: Name | None = None
     """Run as a task inside the owner's running sessions of this name, with no slots of its own."""
 
 

@@ -72,6 +72,8 @@ def admit(
 def _check(request: SessionRequest) -> None:
     if request.kind == "interactive" and not request.key:
         raise InvalidError('key: an interactive session needs one. For a job, set kind to "batch".')
+    if request.starts_at and not 1971 <= request.starts_at.year <= 9000:
+        raise InvalidError("starts_at: it must be a date from 1971 to 9000.")
     if request.time_limit == 0:
         raise InvalidError("time_limit: it must be more than zero. Leave it out for no limit.")
     if request.into is None:
@@ -87,6 +89,8 @@ def _check(request: SessionRequest) -> None:
 
 def _dependencies(manager: "Manager", caller: Caller, request: SessionRequest) -> list[str]:
     """The ids of the sessions that it needs. Only earlier ones can be named, so none is a cycle."""
+    if request.after or request.after_stages:
+        manager.schedule()  # Those that the scheduler has just cancelled must be seen to have ended.
     needed = [manager.sessions.get(caller, id) for id in request.after]
     for stage in request.after_stages:
         query = select(SessionRow).where(SessionRow.user == caller.user, SessionRow.stage == stage)

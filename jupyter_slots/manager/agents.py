@@ -1,5 +1,6 @@
 """Agents: who is there, what each offers, and bringing each in line with the database."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -21,6 +22,7 @@ from ..core.messages import (
     Welcome,
 )
 from ..core.requests import AgentChange
+from ..core.slots import Slots
 from ..core.statuses import AgentStatus
 from ..scheduler import Node
 from ..store.agents import AgentRow
@@ -147,8 +149,19 @@ class Agents:
         del self.by_name[name]
         self._manager.db.delete(agent.row)
         self._manager.db.flush()  # It may join again before the commit.
-        self._manager.scheduler.remove_node(name)
+        self.retire(name)
         self._manager.events.record(AGENT_EVENT, {"name": name, "status": "REMOVED"})
+
+    def retire(self, name: str) -> None:
+        """Take a removed agent from the scheduler, once no session of several is booked on it."""
+        if name not in self.by_name:
+            self.stand_in_for(name)
+            with suppress(ConflictError):
+                self._manager.scheduler.remove_node(name)
+
+    def stand_in_for(self, name: str) -> None:
+        node = Node(name=name, scaling_group="default", capacity=Slots(), unavailable="removed")
+        self._manager.scheduler.put_node(node)
 
     def sweep(self) -> None:
         config = self._manager.config

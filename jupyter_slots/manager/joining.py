@@ -104,6 +104,11 @@ def revoke(manager: "Manager", name: str) -> None:
         row.revoked = True
 
 
+def is_joining(manager: "Manager", credentials: Credentials) -> bool:
+    """Whether they hold a good token, rather than an identity. Raises if they hold neither."""
+    return isinstance(check(manager, credentials), JoinTokenRow)
+
+
 def _find_token(manager: "Manager", digest: str) -> JoinTokenRow | None:
     """A stored one, or the standing one of a site that has nobody to copy a token across."""
     standing = os.environ.get(TOKEN_VARIABLE)

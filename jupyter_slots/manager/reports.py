@@ -128,7 +128,7 @@ def _zone(name: str) -> tzinfo:
         if name.startswith(("+", "-")):
             return datetime.strptime(name, "%z").tzinfo or UTC
         return UTC if name == "UTC" else ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
+    except (KeyError, ValueError, OSError, TypeError):
         raise InvalidError(
             f"zone: {name!r} is not known. Write it like Europe/Paris or +05:30."
         ) from None

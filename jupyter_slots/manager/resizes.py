@@ -101,6 +101,12 @@ class Resizes:
         elif resize.growth:
             self._deny_growth(kernel, report.refusal)
 
+    def abandon(self, kernel: KernelRow) -> None:
+        """The kernel is gone. Should its session queue again, that is at the size it had."""
+        if kernel.resize is not None:
+            kernel.resize, manager = None, self._manager
+            manager.scheduler.resize(kernel.session.id, kernel.slots, manager.clock.now, force=True)
+
     def _try_growing(self, kernel: KernelRow) -> str | None:
         manager, session, limit = self._manager, kernel.session, int(kernel.slots[MEM])
         most = session.spec.grow_to or 0

@@ -49,6 +49,8 @@ class Sessions:
             for kernel in session.kernels:
                 if kernel.released_at is None:
                     manager.agents.by_name[kernel.agent].kernels[kernel.id] = kernel
+                elif kernel.agent not in manager.agents.by_name:
+                    manager.agents.stand_in_for(kernel.agent)
             if session.spec.into is not None:
                 manager.tasks.add(session)
             elif session.status is Status.PENDING:
@@ -211,7 +213,7 @@ class Sessions:
             self._manager.resizes.take_report(kernel, report)
         else:
             self._manager.usage.close(kernel)
-            kernel.resize = None
+            self._manager.resizes.abandon(kernel)
             kernel.released_at = self._manager.clock.now
             del self._manager.agents.by_name[kernel.agent].kernels[kernel.id]
             self._manager.tasks.end_inside(kernel)
@@ -267,6 +269,7 @@ class Sessions:
 
     def _after_gone(self, session: SessionRow, exit: Exit | None) -> None:
         if session.status is Status.TERMINATING:
+            _prefer_own_end(session)
             return
         exit = exit or Exit(cause=Cause.VANISHED, message="Its agent removed this kernel.")
         others = [kernel for kernel in session.kernels if kernel.released_at is None]
@@ -300,7 +303,8 @@ class Sessions:
 
     def _move(self, session: SessionRow, status: Status, reason: str) -> None:
         """The one place where a status changes."""
-        before = session.status
+        # A reason may quote a kernel's output, and PostgreSQL stores no NUL.
+        before, reason = session.status, reason.replace("\0", "")
         if status is before and reason == session.reason:
             return
         if status is not before and status not in TRANSITIONS[before]:
@@ -348,9 +352,23 @@ class Sessions:
             self._manager.scheduler.release(
                 session.id, now, succeeded=session.succeeded, requeue=session.requeue
             )
+            for kernel in session.kernels:
+                self._manager.agents.retire(kernel.agent)
 
     def send_plan(self, kernel: KernelRow) -> None:
         self._manager.agents.send(kernel.agent, Run(plan=plan_of(self._manager, kernel)))
+
+
+def _prefer_own_end(session: SessionRow) -> None:
+    """A job that ended by itself before our word reached it is neither failed nor run again."""
+    if session.kind != "batch" or session.cause not in (Cause.PREEMPTED, Cause.TIME_LIMIT):
+        return
+    exits = [kernel.report.exit for kernel in session.kernels if kernel.report is not None]
+    own = [exit for exit in exits if exit is not None and exit.cause is Cause.EXITED]
+    if len(own) == len(session.kernels):
+        worst = max(own, key=lambda exit: exit.code != 0)
+        session.cause, session.exit_code = Cause.EXITED, worst.code
+        session.requeue, session.reason = False, worst.message.replace("\0", "")
 
 
 def phase_of(kernel: KernelRow) -> Phase:

@@ -17,7 +17,6 @@ from ..core.joining import MAX_CREDENTIALS, MAX_MESSAGE, MAX_UNSENT, Credentials
 from ..core.messages import FROM_AGENT, Hello
 from ..manager import joining
 from ..manager.service import Service
-from ..store.joining import JoinTokenRow
 
 log = logging.getLogger("jupyter_slots.manager")
 
@@ -87,7 +86,7 @@ class AgentSocket(WebSocketHandler):
     async def _check(self, credentials: Credentials) -> None:
         with self._refusing():
             joins = await self._service.run(
-                lambda manager: isinstance(joining.check(manager, credentials), JoinTokenRow),
+                lambda manager: joining.is_joining(manager, credentials),
                 writes=False,
             )
             self._credentials = credentials

@@ -8,6 +8,7 @@ import signal
 import time
 from collections.abc import Iterator
 from contextlib import AsyncExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -22,8 +23,10 @@ from ..core.paths import make_private_dir
 from ..core.processes import is_alive, this_process
 from ..core.signing import API_PREFIX, MAX_BODY
 from ..manager.config import ManagerConfig
+from ..manager.manager import Manager
 from ..manager.service import Service
 from .agent_socket import AgentSocket
+from .event_log import log_events
 from .handler import APIHandler, Traffic, UnknownHandler
 from .health import HealthHandler
 from .listening import Listener, ServeConfig, listen
@@ -31,6 +34,7 @@ from .metrics import MetricsHandler, metrics_token
 
 log = logging.getLogger("jupyter_slots.manager")
 
+_SHARED = "shared-site"
 _LOCK_PATIENCE = 3
 _ORPHAN_PATIENCE = 30
 
@@ -52,10 +56,13 @@ async def serve(config: Config, *, personal: bool) -> None:
         if settings.hub:
             _end_orphan(state_dir)
         stack.enter_context(_sole_manager(state_dir))
+        _claim_kind(state_dir, personal=personal)
         listener = listen(options, state_dir)
         service = Service(settings)
         await service.start()
         stack.push_async_callback(service.close)
+        if emitting := await log_events(service, config):
+            stack.callback(emitting.cancel)
         if service.hub is not None:
             stack.callback(asyncio.create_task(service.hub.follow()).cancel)
         if options.local_agent:
@@ -81,6 +88,9 @@ async def serve(config: Config, *, personal: bool) -> None:
             if personal and await _is_unwanted(service, traffic, options.idle_exit):
                 stopping.set()
         log.info("The manager is stopping.")
+        with suppress(UnavailableError):
+            if not personal and await service.run(partial(_is_unshared, options=options)):
+                await asyncio.to_thread((state_dir / _SHARED).unlink, missing_ok=True)
 
 
 async def _announce(service: Service, listener: Listener) -> bool:
@@ -148,6 +158,24 @@ async def _is_unwanted(service: Service, traffic: Traffic, patience: float) -> b
         return quiet() and await service.run(lambda m: not m.sessions.live) and quiet()
     except UnavailableError:
         return False
+
+
+def _claim_kind(state_dir: Path, *, personal: bool) -> None:
+    """A command run while a shared site is down must not start a personal manager on its state."""
+    if not personal:
+        (state_dir / _SHARED).touch()
+    elif (state_dir / _SHARED).exists():
+        raise ConflictError(
+            f"{state_dir} belongs to a shared site. Start it with `jupyter slots serve`, or its "
+            "JupyterHub. For a personal site, set JUPYTER_SLOTS_STATE_DIR to another folder."
+        )
+
+
+def _is_unshared(manager: Manager, options: ServeConfig) -> bool:
+    """Somebody only tried `serve`, and may go back to a personal site."""
+    alone = len(manager.tenancy.directory.users) == 1 and not manager.sessions.live
+    local = options.local_agent and len(manager.agents.by_name) <= 1
+    return bool(alone and local and manager.config.database_url.startswith("sqlite"))
 
 
 def _end_orphan(state_dir: Path) -> None:

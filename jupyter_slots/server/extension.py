@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from typing import Any
 
 from jupyter_server.auth.decorator import authorized
 from jupyter_server.base.handlers import APIHandler
@@ -23,13 +24,14 @@ _MOST_FORWARDS = 64
 
 def load_extension(serverapp: ServerApp) -> None:
     forwarding = {"client": Client(), "room": asyncio.Semaphore(_MOST_FORWARDS)}
-    routes = [
+    routes: list[tuple[Any, ...]] = [
         (f"{API_PREFIX}/.*", ForwardHandler, forwarding),
         (PORT_ROUTE, PortHandler),
         *lab_handlers(serverapp),
     ]
     adapt_to_hub(serverapp)
-    serverapp.web_app.add_handlers(
+    app: web.Application = serverapp.web_app
+    app.add_handlers(
         ".*$", [(url_path_join(serverapp.base_url, path), *rest) for path, *rest in routes]
     )
 

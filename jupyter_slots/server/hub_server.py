@@ -2,6 +2,7 @@
 
 import os
 from datetime import UTC, datetime
+from typing import Any
 
 from jupyter_server.base.handlers import JupyterHandler
 from jupyter_server.serverapp import ServerApp
@@ -28,14 +29,15 @@ def adapt_to_hub(serverapp: ServerApp) -> None:
 
     def note_busy_kernels() -> None:
         # A silent cell sends no message, and the Hub's culler would take that for idleness.
-        if any(k["execution_state"] == "busy" for k in serverapp.kernel_manager.list_kernels()):
+        kernels: Any = serverapp.kernel_manager
+        if any(kernel["execution_state"] == "busy" for kernel in kernels.list_kernels()):
             serverapp.web_app.settings["slots_last_activity"] = datetime.now(UTC)
 
     IOLoop.current().add_callback(PeriodicCallback(note_busy_kernels, _ACTIVITY_INTERVAL_MS).start)
 
 
 def _hide_unscheduled(serverapp: ServerApp) -> None:
-    specs = serverapp.kernel_spec_manager
+    specs: Any = serverapp.kernel_spec_manager
     specs.allowed_kernelspecs = {
         name
         for name, found in specs.get_all_specs().items()

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from ..agent.agent import Agent
+from ..agent.link import Linkable
 from ..core.messages import FROM_AGENT, TO_AGENT, FromAgent, ToAgent
 from ..manager.service import Service
 
@@ -12,7 +12,9 @@ _RECONNECT_DELAY = 0.5
 class LocalLink:
     """One connection. When the manager drops it, the agent gets a new one."""
 
-    def __init__(self, service: Service, agent: Agent, name: str, stopping: asyncio.Event) -> None:
+    def __init__(
+        self, service: Service, agent: Linkable, name: str, stopping: asyncio.Event
+    ) -> None:
         self._service, self._agent, self._name, self._stopping = service, agent, name, stopping
         self._open = not stopping.is_set()
         if self._open:

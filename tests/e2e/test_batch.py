@@ -1,6 +1,7 @@
 """`submit` and `logs`, on a real engine."""
 
 import json
+import sys
 import time
 from datetime import UTC, datetime
 
@@ -8,6 +9,8 @@ import nbformat
 import pytest
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
+from jupyter_slots.cli.jobs import work_for
+from jupyter_slots.cli.kernelspec_files import Kernelspec
 from jupyter_slots.cli.submit import parse_start
 from jupyter_slots.core.errors import InvalidError
 
@@ -117,3 +120,15 @@ def test_start_times(in_new_york, typed, expected):
 def test_bad_start_times_are_refused(typed):
     with pytest.raises(InvalidError, match=r"^--at: "):
         parse_start(typed, datetime.now(UTC))
+
+
+@pytest.mark.parametrize("launcher", [False, True])
+def test_a_notebooks_kernelspec_gives_its_size_and_its_wrapper(tmp_path, monkeypatch, launcher):
+    monkeypatch.setenv("JUPYTER_DATA_DIR", str(tmp_path))
+    argv = ["/opt/conda/bin/conda", "run", "python", "-m", "ipykernel_launcher"]
+    spec = Kernelspec({"argv": argv, "display_name": "ml"}, config={"preset": "large"})
+    spec.write(tmp_path / "kernels/ml", launcher=launcher)
+    notebook = new_notebook(metadata={"kernelspec": {"name": "ml", "display_name": "ml"}})
+    nbformat.write(notebook, tmp_path / "a.ipynb")
+    work = work_for([str(tmp_path / "a.ipynb")], None)
+    assert (work.python, work.kernel_argv, work.spec.preset) == (sys.executable, argv, "large")

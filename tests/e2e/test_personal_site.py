@@ -63,3 +63,9 @@ def test_names_stay_text_in_the_terminal_and_can_be_cancelled_by(site):
     site.cli("cancel", name)
     wait_for(lambda: not site.sessions())
     assert "stopped by its owner" in site.cli("status", "--all").stdout
+
+
+def test_no_personal_manager_starts_on_a_shared_sites_state(short_tmp):
+    with Site(short_tmp, personal=False, args=["--no-local-agent"]) as shared:
+        shared.stop()
+        assert "belongs to a shared site" in shared.cli("status", check=False).stderr

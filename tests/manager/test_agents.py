@@ -151,3 +151,18 @@ def test_metrics_need_the_token_and_show_use_against_the_grant(bench):
     assert figures["slots_kernel_granted", "mem"] == 2 * 2**30
     assert figures["slots_kernel_memory_bytes", None] == 123
     assert figures["slots_kernel_read_bytes_total", None] == 7
+
+
+def test_an_agent_can_be_removed_from_under_a_session_that_spans_machines(bench):
+    bench.add_agent("a", gpus=1)
+    slow = bench.add_agent("b", gpus=1)
+    session = bench.until(bench.submit(kind="batch", kernels=2, slots={"gpu": 1}), "RUNNING")
+    slow.obedient = False
+    bench.client.remove_agent("a", force=True)
+    assert bench.submit().agent == "b"
+    bench.restart()
+    slow.obedient = True
+    slow.connect()
+    bench.until(session, "TERMINATED")
+    assert bench.submit(slots={"gpu": 1}).agent == "b"
+    assert "removed" not in bench.submit(slots={"gpu": 1}).reason

@@ -3,6 +3,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from sqlalchemy import text
 
+from jupyter_slots.cli import logs
+from jupyter_slots.client import SessionRequest
 from jupyter_slots.core.errors import (
     ConflictError,
     InvalidError,
@@ -12,6 +14,8 @@ from jupyter_slots.core.errors import (
 )
 from jupyter_slots.core.messages import Exit, Forget, Interrupt, Phase, Progress, Stop
 from jupyter_slots.core.statuses import Cause
+from jupyter_slots.manager.admission import admit
+from jupyter_slots.manager.callers import Caller
 from tests.waiting import wait_for
 
 BIG = {"slots": {"mem": "10G"}}
@@ -243,3 +247,48 @@ def test_a_change_that_fails_half_way_leaves_no_trace(bench):
     agent.connect()
     assert bench.client.session(session.id).status == "RUNNING"
     assert not any(isinstance(message, Stop) for message in agent.received)
+
+
+def test_a_reason_that_quotes_any_output_can_be_stored(bench):
+    agent = bench.add_agent()
+    session = bench.until(bench.submit(), "RUNNING")
+    exit = Exit(cause=Cause.START_FAILED, message="a\0b")
+    agent.report(session.kernels[0].id, Phase.GONE, exit=exit)
+    assert bench.until(session, "TERMINATED").reason == "ab"
+
+
+def test_a_job_that_finishes_as_it_is_preempted_is_not_run_again(bench):
+    agent = bench.add_agent()
+    low = bench.until(bench.submit(kind="batch", preemptible=True, priority=-1, **BIG), "RUNNING")
+    agent.obedient = False
+    bench.submit(kind="batch", **BIG)
+    bench.until(low, "TERMINATING")
+    agent.finish(low)
+    ended = bench.until(low, "TERMINATED")
+    assert (ended.cause, ended.exit_code) == ("exited", 0)
+
+
+def test_a_job_cannot_come_to_wait_for_one_that_is_being_cancelled(bench):
+    def cancel_and_submit(manager):
+        manager.sessions.end(manager.sessions.live[first.id], Cause.STOPPED, "Stopped.")
+        request = SessionRequest(kind="batch", argv=["true"], after=[second.id])
+        return admit(manager, Caller(first.user, "admin", "default"), request).status
+
+    first = bench.submit(kind="batch")
+    second = bench.submit(kind="batch", after=[first.id])
+    assert bench.run(cancel_and_submit) == "CANCELLED"
+
+
+def test_a_start_time_past_the_calendar_is_refused(bench):
+    with pytest.raises(InvalidError, match="starts_at"):
+        bench.submit(starts_at="9999-12-31T23:00:00-05:00")
+
+
+def test_following_a_job_gives_its_status_although_its_log_is_gone(bench, capsys, monkeypatch):
+    monkeypatch.setattr(logs, "_LAST_TRIES", 0)
+    agent = bench.add_agent()
+    session = bench.until(bench.submit(kind="batch"), "RUNNING")
+    agent.finish(session, code=5)
+    agent.disconnect()
+    assert logs.follow_logs(bench.client, session.id) == 5
+    assert "status 5. The log is on node-1, which is not connected" in capsys.readouterr().err

@@ -69,8 +69,9 @@ def test_totals_match_a_scripted_day(day):
     assert cpu_by_day("+02:00") == [("lab", 4, 16), ("lab", 5, 5)]
     assert [row.name for row in day.clients["second"].usage(**DAYS).rows] == ["second"]
     assert day.clients["second"].usage(user="=first", **DAYS).rows == []
-    with pytest.raises(InvalidError, match="Europe/Paris"):
-        day.client.usage(zone="../etc/passwd")
+    for zone in ("../etc/passwd", "__init__/x"):
+        with pytest.raises(InvalidError, match="Europe/Paris"):
+            day.client.usage(zone=zone)
 
 
 def test_the_command_prints_safe_csv_and_exports_what_the_simulator_reads(

@@ -28,7 +28,8 @@ def enrol(manager: "Manager", groups_of: Mapping[str, list[str] | None]) -> None
     """Make these users and their groups if they are new. None is a user whom the Hub removed."""
     tenancy = manager.tenancy
     site = tenancy.directory.site
-    users, groups = {}, {}
+    users: dict[str, User] = {}
+    groups: dict[str, Group] = {}
     for name, named in groups_of.items():
         membership = Membership(groups=sorted(filter(_is_name, named or ())), removed=named is None)
         groups |= {g: Group(managed_by=HUB) for g in membership.groups if g not in site.groups}
@@ -44,7 +45,7 @@ def enrol(manager: "Manager", groups_of: Mapping[str, list[str] | None]) -> None
 def follow_hub(manager: "Manager", users: Mapping[str, HubUser | None], as_of: float) -> None:
     """Only users who have been seen here are followed. A server that the Hub forgot is ended."""
     seen = {name: users[name] for name in manager.tenancy.hub_members() if name in users}
-    enrol(manager, {name: user and user.groups for name, user in seen.items()})
+    enrol(manager, {name: user.groups if user else None for name, user in seen.items()})
     for name, user in seen.items():
         for session in list(manager.sessions.live_by_user.get(name, {}).values()):
             server = session.spec.server

@@ -5,7 +5,7 @@ from decimal import Decimal
 from typing import TYPE_CHECKING
 
 from ... import __version__
-from ...core.errors import ConflictError, RefusedError, UnauthenticatedError
+from ...core.errors import RefusedError, UnauthenticatedError
 from ...core.requests import SessionRequest
 from ...core.signing import Signature
 from ...core.site import Site, User
@@ -33,11 +33,6 @@ class Tenancy:
         self.owner = own_identity()
         self.directory = self.directory_of(load_site(manager.db))
         self.keypairs = Keypairs(manager, self.owner.name)
-        if manager.config.personal and self.hub_members():
-            raise ConflictError(
-                f"{manager.config.state_dir} belongs to JupyterHub's slots service. Start the Hub, "
-                "or set JUPYTER_SLOTS_STATE_DIR to another folder."
-            )
         self.accounts = Accounts(manager)
         warn_of_network_file(manager.config.database_url)
 

@@ -18,7 +18,7 @@ class SuggestionQuery(Input):
 @route("GET", "/usage")
 async def get_usage(service: Service, caller: Caller, query: UsageQuery) -> UsageReport:
     """Slot-hours granted and really used, by those whom the caller oversees."""
-    draft = await service.run(lambda manager: Draft.of(manager, caller, query))
+    draft = await service.run(lambda manager: Draft.of(manager, caller, query), writes=False)
     return await service.read(draft.finish)
 
 
