@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from jupyter_slots.client import SessionRequest
@@ -105,6 +106,7 @@ def test_wait_cancel_wait_again_reload_and_run(lab, site):
     expect(lab.outputs.last).to_have_text("it ran once")
 
 
+@pytest.mark.slow
 def test_a_smaller_preset_runs_the_cell_that_was_waiting(lab, site):
     hold(site)
     lab.go().open("smaller.ipynb", {"preset": "medium"})
@@ -139,6 +141,7 @@ def test_the_meter_measures_against_the_grant_and_one_click_recovers_from_runnin
     expect(lab.outputs.last).to_have_text(f"limit {2 * GIB}")
 
 
+@pytest.mark.slow
 def test_past_use_suggests_a_size_and_is_charted(lab, site):
     lab.go().open("modest.ipynb", {"preset": "medium"})
     expect(lab.meter).to_contain_text(re.compile(r"Memory [\d.]+\sMiB"))

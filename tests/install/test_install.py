@@ -53,7 +53,7 @@ def without_node(folder):
     return {**os.environ, "PATH": f"{shadows}{os.pathsep}{os.environ['PATH']}"}
 
 
-@pytest.mark.parametrize("package", [from_wheel, from_git])
+@pytest.mark.parametrize("package", [from_wheel, pytest.param(from_git, marks=pytest.mark.slow)])
 def test_it_runs_a_notebook_and_its_extension_loads(package, short_tmp, docker_host, page):
     requirement, env = package(short_tmp)
     venv = short_tmp / "venv"
