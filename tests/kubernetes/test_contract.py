@@ -4,7 +4,7 @@ import pytest
 
 from tests.agent import test_contract as contract
 
-pytestmark = pytest.mark.kubernetes
+pytestmark = [pytest.mark.kubernetes, pytest.mark.timeout(600)]
 
 NOT_FOR_PODS = {
     # A pod has a CPU quota and no cores of its own. test_pods.py checks its thread variables.

@@ -13,7 +13,7 @@ from tests.remote.cable import Cable
 from tests.testbed import kube
 from tests.waiting import wait_for
 
-pytestmark = pytest.mark.kubernetes
+pytestmark = [pytest.mark.kubernetes, pytest.mark.timeout(600)]
 
 PATH = "/apis/slots.example/v1/things"
 # The server has no history of a new kind from before it was defined, so version 1 has expired.

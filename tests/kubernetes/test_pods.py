@@ -20,7 +20,7 @@ from tests.kubernetes.harness import LIMITS, apply, bystander, get, set_gpus
 from tests.testbed.kube import kubectl
 from tests.waiting import wait_for
 
-pytestmark = [pytest.mark.kubernetes, pytest.mark.slow]
+pytestmark = [pytest.mark.kubernetes, pytest.mark.slow, pytest.mark.timeout(600)]
 
 SMALL = {"cpu": "0.3", "mem": 200 * MIB}
 MEMBER = """
