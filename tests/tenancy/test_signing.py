@@ -1,7 +1,9 @@
 """Requests that are replayed, altered, stale or too many, and what becomes of secrets."""
 
 import logging
+import re
 import time
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -75,6 +77,14 @@ def test_an_altered_request_is_refused(bench):
         status, message = request(bench, *altered)
         assert (status, message[:28]) == (401, "The signature does not match")
     assert request(bench, header, "POST", KEYPAIRS, body)[0] == 201
+
+
+def test_the_documented_way_to_sign_works(bench):
+    page, names = (Path(__file__).parents[2] / "docs/api.md").read_text(), {}
+    exec(re.search(r"```python\n(import hashlib.*?)```", page, re.DOTALL)[1], names)
+    keypair = bench.client.create_keypair()
+    header = names["authorization"](keypair.access_key, keypair.secret_key, "GET", KEYPAIRS)
+    assert request(bench, header, "GET", KEYPAIRS)[0] == 200
 
 
 def test_a_stale_request_names_the_clock(bench):
