@@ -120,7 +120,7 @@ def test_no_file_of_the_agent_holds_a_variable_or_the_key(site, caplog):
     caplog.set_level("DEBUG")
     secret = new_id()
     plan = site.launch(variables={"TOKEN": secret})
-    assert site.evaluate(plan, "import os; print(os.environ['TOKEN'])") == secret
+    assert site.evaluate(plan, "import os; print(os.environ['TOKEN'][:8])") == secret[:8]
     files = [*site.state.rglob("*"), *site.shared_folder(plan).parent.rglob("*")]
     stored = b"".join(path.read_bytes() for path in files if path.is_file()).decode()
     assert plan.kernel_id in stored

@@ -89,7 +89,7 @@ class Imports:
 
 
 def fork_in_turn() -> tuple[int, bool]:
-    """It returns only in a child, with a pipe on which to name its shell, and whether it is first."""
+    """It returns only in a child: a pipe on which to name its shell, and whether it is first."""
     gc.freeze()  # so that a collection in a kernel copies none of these pages
     first = True
     while True:
