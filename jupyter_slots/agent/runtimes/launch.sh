@@ -3,6 +3,7 @@
 # ours begin with an underscore.
 
 # begin FOLDER JOB
+# shellcheck disable=SC2154  # the supervisor passes its pid in _leader
 begin() {
     _folder=$1 _job=$1/$2 _supervisor=$_leader
     unset _leader
