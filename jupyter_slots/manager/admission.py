@@ -90,7 +90,7 @@ def _check(request: SessionRequest) -> None:
 def _dependencies(manager: "Manager", caller: Caller, request: SessionRequest) -> list[str]:
     """The ids of the sessions that it needs. Only earlier ones can be named, so none is a cycle."""
     if request.after or request.after_stages:
-        manager.schedule()  # Those that the scheduler has just cancelled must be seen to have ended.
+        manager.schedule()  # What the scheduler has just cancelled must be seen to have ended.
     needed = [manager.sessions.get(caller, id) for id in request.after]
     for stage in request.after_stages:
         query = select(SessionRow).where(SessionRow.user == caller.user, SessionRow.stage == stage)
