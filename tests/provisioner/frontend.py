@@ -24,7 +24,7 @@ from tests.testbed.machine import free_port
 from tests.waiting import wait_for
 
 PARTS = ("header", "parent_header", "metadata", "content")
-PATIENCE = int(os.environ.get("PP", 90))
+PATIENCE = 90
 
 
 @dataclass

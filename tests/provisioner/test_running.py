@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from tests.waiting import wait_for
+
 
 @pytest.fixture(scope="module")
 def notebook(running_server):
@@ -115,4 +117,5 @@ def test_a_running_cell_outlives_the_manager(notebook, site):
     notebook.interrupt()
     assert "KeyboardInterrupt" in notebook.finish(cell).error
     assert notebook.run("print(time.__name__)").stdout == "time"
+    wait_for(lambda: site.manager)  # the provisioner starts another
     assert [session.id for session in site.sessions()] == [session.id for session in before]

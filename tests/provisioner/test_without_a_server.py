@@ -24,7 +24,9 @@ EXECUTE = [
 ]
 PAPERMILL = [sys.executable, "-m", "papermill", "in.ipynb", "out.ipynb", "--no-progress-bar"]
 SCRIPT = """
+import signal
 from jupyter_client import KernelManager
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
 try:
     KernelManager(kernel_name="tiny").start_kernel()
 except KeyboardInterrupt:
