@@ -77,18 +77,14 @@ export class SlotsPanel extends SidePanel {
     this._add(trans.__('Size'), new View(site, <Notebook tracker={tracker} monitor={monitor} />));
     this._add(trans.__('My sessions'), new View(site, <MySessions />));
     this._add(trans.__('Usage'), new View(site, <UsageHistory />));
+    (this.content as AccordionPanel).collapse(2);
   }
 
   protected onAfterShow(): void {
-    // Sizes that are set while hidden are lost, and a section opens at the size that it last had.
+    // Sizes that are set while hidden are lost.
     if (!this._sized) {
       this._sized = true;
-      requestAnimationFrame(() => {
-        const accordion = this.content as AccordionPanel;
-        accordion.setRelativeSizes([0.58, 0.18, 0.24]);
-        accordion.collapse(2);
-        accordion.setRelativeSizes([0.78, 0.22, 0]);
-      });
+      requestAnimationFrame(() => (this.content as AccordionPanel).setRelativeSizes([0.8, 0.2, 0]));
     }
   }
 
