@@ -81,6 +81,7 @@ def test_only_cells_are_activity_and_the_watch_sends_nothing_more(kernel, watch)
     assert asked_by == {kernel.client.session.session}
 
 
+@pytest.mark.slow
 def test_a_kernel_of_another_language(make_kernel, watch):
     kernel = make_kernel("bash_kernel")
     read = watch(kernel)
