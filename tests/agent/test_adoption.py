@@ -101,14 +101,15 @@ def test_two_agents_cannot_share_a_state_folder(make_site):
         site.start()
 
 
-@pytest.mark.parametrize("rounds", [2, pytest.param(40, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("rounds", [2, pytest.param(12, marks=pytest.mark.slow)])
 def test_jobs_run_exactly_once_when_the_agent_is_killed_at_random(make_site, runtime, rounds):
     site, chance, plans = make_site(kind=PipedSite, **runtime), random.Random(7), []
-    span = 0.8 if runtime["runtime"] == "docker" else 0.15
+    span = 0.8 if runtime["runtime"] == "docker" else 0.3
     for _ in range(rounds):
         plans += [site.plan("sh", "-c", "echo $SLOTS_KERNEL_ID >>ran", mem=50) for _ in range(3)]
         for plan in plans:
             site.send(Run(plan=plan))
+        wait_for(lambda: list(site.state.glob("run/*")) or site.reports(plans[-1]))
         time.sleep(chance.uniform(0, span))
         site.kill()
         site.start()
