@@ -109,7 +109,7 @@ def test_jobs_run_exactly_once_when_the_agent_is_killed_at_random(make_site, run
         plans += [site.plan("sh", "-c", "echo $SLOTS_KERNEL_ID >>ran", mem=50) for _ in range(3)]
         for plan in plans:
             site.send(Run(plan=plan))
-        wait_for(lambda: list(site.state.glob("run/*")) or site.reports(plans[-1]))
+        wait_for(lambda last=plans[-1]: list(site.state.glob("run/*")) or site.reports(last))
         time.sleep(chance.uniform(0, span))
         site.kill()
         site.start()
