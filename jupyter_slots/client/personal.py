@@ -36,7 +36,6 @@ def _start(state_dir: Path) -> RunningManager:
     log = state_dir / "manager.log"
     if log.exists() and log.stat().st_size > _MAX_LOG:
         log.replace(log.with_suffix(".log.1"))
-    command = ["-m", "jupyter_slots", "serve", "--personal", f"--state-dir={state_dir}"]
     with log.open("ab") as output:
         offset = output.tell()
         process = subprocess.Popen(
