@@ -32,7 +32,7 @@ def load_extension(serverapp: ServerApp) -> None:
     adapt_to_hub(serverapp)
     app: web.Application = serverapp.web_app
     app.add_handlers(
-        ".*$", [(url_path_join(serverapp.base_url, path), *rest) for path, *rest in routes]
+        ".*$", [web.url(url_path_join(serverapp.base_url, path), *rest) for path, *rest in routes]
     )
 
 
