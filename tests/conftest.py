@@ -50,6 +50,8 @@ def pytest_configure(config):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     for item in items:
+        # Under `-n`, a folder stays with one worker, as its tests share sites and clusters.
+        item.add_marker(pytest.mark.xdist_group(item.path.parent.name))
         for fixture in MARKER_OF_FIXTURE.keys() & set(getattr(item, "fixturenames", ())):
             item.add_marker(MARKER_OF_FIXTURE[fixture])
     if not config.getoption("--slow"):
