@@ -9,7 +9,6 @@ from pathlib import Path
 import nbformat
 import pytest
 
-from jupyter_slots.agent.runtimes.docker import KERNEL_LABEL
 from tests.cluster.cluster import IMPATIENT, Cluster
 from tests.remote.cells import HeldCell
 from tests.testbed.machine import need_program
@@ -31,7 +30,8 @@ print("heard from", peer.recv(100).decode())
 
 
 def kernels_on(machine):
-    return {container["Labels"][KERNEL_LABEL] for container in machine.containers()}
+    # By name, since a warm kernel's labels are those of the spare that it was.
+    return {container["Names"][0].rpartition("-")[2] for container in machine.containers()}
 
 
 def test_a_notebook_runs_on_each_host_from_a_client_that_sees_no_agents_folder(cluster):
@@ -101,7 +101,9 @@ def test_kernels_reach_their_owners_other_kernels_and_nobody_elses(cluster):
         cluster.notebook("bob", there) as distant_bob,
     ):
         kernel_id = alice.run(f"{listen}; {KERNEL_ID}").stdout.split()[0]
-        (container,) = (c for c in here.containers() if c["Labels"][KERNEL_LABEL] == kernel_id)
+        (container,) = wait_for(
+            lambda: [c for c in here.containers() if kernel_id in c["Names"][0]]
+        )
         (network,) = container["NetworkSettings"]["Networks"].values()
         knock = f"import socket; socket.create_connection(({network['IPAddress']!r}, 7000), 3)"
         knocks = [(each, each.client.execute(knock)) for each in (alice_again, bob, distant_bob)]

@@ -3,12 +3,13 @@ import pytest
 from tests.provisioner.frontend import Server
 from tests.site import Site
 
-MEMORY = {"MemoryPlugin": {"capacity": "5G"}}
+# With no spares, containers can be counted.
+TRAITS = {"MemoryPlugin": {"capacity": "5G"}, "AgentConfig": {"warm_kernels": 0}}
 
 
 @pytest.fixture
 def site(short_tmp, docker_host):
-    with Site(short_tmp, docker_host, traits=MEMORY) as site:
+    with Site(short_tmp, docker_host, traits=TRAITS) as site:
         yield site
 
 

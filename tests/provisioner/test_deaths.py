@@ -76,7 +76,7 @@ def test_a_container_that_vanishes_is_named(server, site, docker_host):
     notebook.until(lambda: cell.stdout)
     [session] = site.sessions()
     engine = docker.APIClient(docker_host)
-    [container] = engine.containers(filters={"name": session.kernels[0].id[:12]})
+    [container] = wait_for(lambda: engine.containers(filters={"name": session.kernels[0].id[:12]}))
     engine.remove_container(container, force=True)
     assert "container" in notebook.finish(cell).error
     assert notebook.run("print('again')").stdout == "again"
