@@ -34,6 +34,7 @@ def lesson(hub, students, kernel):
         assert HubNotebook(hub, student, id).run("print(6 * 7)").stdout == "42"
         return id, time.monotonic() - began, time.monotonic() - asked
 
+    print(f"Starting {kernel} for each student.", file=sys.stderr)
     with ThreadPoolExecutor(len(students)) as pool:
         began = time.monotonic()
         ids, ready, waited = zip(*pool.map(start, range(len(students)), students), strict=True)
@@ -55,7 +56,9 @@ def main():
             stack.callback(network.remove)
             hosts = [network.add_host()]
         extra = LOCAL_SERVERS.format(homes=folder / "homes")
-        extra += 'c.Spawner.environment = {}\nc.Spawner.default_url = "/api/status"'
+        extra += 'c.Spawner.environment = {}\nc.Spawner.default_url = "/api/status"\n'
+        # On TCP, thirty plain kernels that start together take each other's ports.
+        extra += 'c.SimpleLocalProcessSpawner.args += ["--KernelManager.transport=ipc"]'
         with Hub(folder, hosts[0], extra, "16G", students, overcommit=8) as hub:
             with ThreadPoolExecutor(4) as pool:
                 list(pool.map(hub.spawn, students))

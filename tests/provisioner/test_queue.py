@@ -121,7 +121,9 @@ def test_ctrl_c_stops_a_server_whose_kernel_waits(site, blocker, tmp_path):
 def test_a_wait_outlasts_the_servers_own_timeouts(server, blocker):
     notebook = server.open(SMALL, timeout=5)
     cell = notebook.start("print('ran')")
-    time.sleep(130)  # a server drops a websocket whose kernel is silent for 120 s
+    # A server drops a websocket whose kernel is silent for 120 s, or which answers no ping.
+    for _ in range(2):
+        notebook.until(lambda until=time.monotonic() + 65: time.monotonic() > until)  # noqa: B008
     blocker.shut_down()
     assert notebook.finish(cell).stdout == "ran"
 
