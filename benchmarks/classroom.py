@@ -56,7 +56,7 @@ def main():
             stack.callback(network.remove)
             hosts = [network.add_host()]
         extra = LOCAL_SERVERS.format(homes=folder / "homes")
-        extra += 'c.Spawner.environment = {}\nc.Spawner.default_url = "/api/status"\n'
+        extra += f'c.Spawner.environment = {{"JUPYTER_RUNTIME_DIR": "{folder}/run"}}\n'
         # On TCP, thirty plain kernels that start together take each other's ports.
         extra += 'c.SimpleLocalProcessSpawner.args += ["--KernelManager.transport=ipc"]'
         with Hub(folder, hosts[0], extra, "16G", students, overcommit=8) as hub:

@@ -31,7 +31,8 @@ def measure(rounds):
             network = Network.private(short_folder())
             stack.callback(network.remove)
             hosts = [network.add_host()]
-        with Pair(folder, hosts[0], postgres.start().url()) as pair, pair.load():
+        database = stack.enter_context(postgres.start().database())
+        with Pair(folder, hosts[0], database) as pair, pair.load():
             faults = {
                 "no fault": nullcontext,
                 "leader killed": pair.leader_killed,
