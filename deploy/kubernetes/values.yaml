@@ -13,6 +13,8 @@ manager:
   databaseSecret: ""
   # More than one needs PostgreSQL. Only the leader is ever Ready.
   replicas: 1
+  # Where Jupyter servers reach the manager's Service. By default, its name in the cluster.
+  address: ""
   storage: {size: 2Gi, className: null}
   service: {type: ClusterIP, annotations: {}}
   resources: {requests: {cpu: 100m, memory: 256Mi}}

@@ -2,18 +2,14 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any
 
-from .. import __version__
 from ..core.errors import SlotsError
 from ..core.machine import Offer
 from ..core.messages import (
     Forget,
-    FromAgent,
     Heartbeat,
-    Hello,
     Interrupt,
     LogChunk,
     NoGrowth,
@@ -25,6 +21,7 @@ from ..core.messages import (
 )
 from ..core.plan import KernelPlan
 from . import exits, placing
+from .base import BaseAgent
 from .config import AgentConfig
 from .kernel import Kernel
 from .records import Record
@@ -40,25 +37,20 @@ _ADOPTION_TIME = 5.0  # after it, a kernel that cannot be reached is reported fr
 log = logging.getLogger(__name__)
 
 
-class Agent:
-    """Use it on one event loop. Its kernels run on while it is away, and it adopts them again."""
-
+class Agent(BaseAgent[Kernel]):
     services_class = Services
 
     def __init__(self, config: AgentConfig, *, personal: bool) -> None:
-        self.config, self.personal = config, personal
-        self._kernels: dict[str, Kernel] = {}
-        self._send: Callable[[FromAgent], None] | None = None
-        self._chores: set[asyncio.Task[None]] = set()
-        self._heartbeats: asyncio.Task[None] | None = None
+        super().__init__(config)
+        self.personal = personal
         self._preparing: asyncio.Task[None] | None = None
-        self._offered: Offer | None = None
 
     async def start(self) -> None:
         self._services = services = await asyncio.to_thread(
             self.services_class, self.config, self._say, personal=self.personal
         )
-        self._spares, self._upkeep = Spares(services), Upkeep(services, self._is_in_use)
+        self._spares = Spares(services, lambda: any(k.is_starting for k in self._kernels.values()))
+        self._upkeep = Upkeep(services, self._is_in_use)
         try:
             if not self.personal:
                 await services.access.start_gateway()
@@ -76,23 +68,6 @@ class Agent:
         self._spawn(_repeat(self._watch_limits, lambda: _WATCH_INTERVAL))
         self._spawn(_repeat(self._watch_memory, lambda: _MEMORY_INTERVAL))
         self._spawn(_repeat(self._upkeep.check_health, self._upkeep.time_to_next_check))
-
-    def connect(self, send: Callable[[FromAgent], None]) -> None:
-        self.disconnect()
-        self._send, self._offered = send, self._upkeep.offer()
-        hello = Hello(
-            version=__version__,
-            name=self.config.name,
-            scaling_group=self.config.scaling_group,
-            offer=self._offered,
-            kernels=[kernel.report() for kernel in self._kernels.values()],
-        )
-        send(hello)
-
-    def disconnect(self) -> None:
-        self._send = None
-        if self._heartbeats:
-            self._heartbeats.cancel()
 
     def receive(self, message: ToAgent) -> None:
         match message:
@@ -114,13 +89,7 @@ class Agent:
                 self._spawn(self._read_log(message))
 
     async def close(self) -> None:
-        self.disconnect()
-        for kernel in self._kernels.values():
-            kernel.close()
-        for chore in self._chores:
-            chore.cancel()
-        lives = (kernel.life for kernel in self._kernels.values())
-        await asyncio.gather(*self._chores, *lives, return_exceptions=True)
+        await super().close()
         if services := getattr(self, "_services", None):
             await self._spares.close()
             await services.close()
@@ -163,9 +132,9 @@ class Agent:
         self._say(LogChunk(request_id=request.request_id, text=text, next_offset=offset))
 
     def _welcome(self, welcome: Welcome) -> None:
-        for task in (self._heartbeats, self._preparing):
-            if task:
-                task.cancel()
+        self._stop_heartbeats()
+        if self._preparing:
+            self._preparing.cancel()
         self._heartbeats = self._spawn(_repeat(self._beat, lambda: welcome.heartbeat_interval))
         self._preparing = self._spawn(self._prepare(welcome))
 
@@ -196,20 +165,12 @@ class Agent:
 
     async def _beat(self) -> None:
         measurements = await asyncio.to_thread(self._services.machine.measure)
-        offer, warm = self._upkeep.offer(), self._spares.held
+        offer, warm = self._changed_offer(), self._spares.held
         activity = self._services.access.activity()
-        changed, self._offered = offer if offer != self._offered else None, offer
-        self._say(Heartbeat(offer=changed, measurements=measurements, activity=activity, warm=warm))
+        self._say(Heartbeat(offer=offer, measurements=measurements, activity=activity, warm=warm))
 
-    def _say(self, message: FromAgent) -> None:
-        if self._send:
-            self._send(message)
-
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        task = asyncio.create_task(work)
-        self._chores.add(task)
-        task.add_done_callback(self._chores.discard)
-        return task
+    def _offer(self) -> Offer:
+        return self._upkeep.offer()
 
 
 async def _repeat(step: Callable[[], Awaitable[None]], interval: Callable[[], float]) -> None:

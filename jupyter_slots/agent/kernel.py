@@ -57,6 +57,13 @@ class Kernel:
         folder = self._services.folder((self._host or self).record.sandbox_id)
         return LiveLog(folder, self.record.kernel_id, self._services.config.max_log_size)
 
+    @property
+    def is_starting(self) -> bool:
+        if self._end or self._phase is not Phase.RUNNING:
+            return not self._end and self._phase is Phase.PREPARING
+        answered = self._services.access.has_answered(self.record.kernel_id)
+        return self.record.kind == "interactive" and not answered
+
     def report(self) -> KernelReport:
         record, sandbox = self.record, (self._host or self).record.sandbox
         phase = Phase.GONE if record.gone else self._phase

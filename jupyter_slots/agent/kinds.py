@@ -1,17 +1,15 @@
 """Which agent a configuration asks for: one machine's, or a cluster's."""
 
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from typing import Any
 
 from ..core.errors import InvalidError
 from .agent import Agent
+from .base import BaseAgent
 from .config import AgentConfig
 
-if TYPE_CHECKING:
-    from .kubernetes.agent import ClusterAgent
 
-
-def make_agent(config: AgentConfig, *, personal: bool) -> "Agent | ClusterAgent":
+def make_agent(config: AgentConfig, *, personal: bool) -> BaseAgent[Any]:
     if config.runtime != "kubernetes":
         return Agent(config, personal=personal)
     if personal:

@@ -3,6 +3,8 @@
 import asyncio
 import logging
 import os
+import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -22,6 +24,7 @@ from .runtimes.supervisor import Supervisor
 from .services import Services
 
 _DELAY = 1.0  # so that making a spare does not slow the start of the kernel that it follows
+_LONGEST_RUSH = 60  # a start that hangs must not hold spares off for good
 _ORPHAN_TIME = 60  # this long after its time, the spare of an agent that was killed ends itself
 
 log = logging.getLogger(__name__)
@@ -44,8 +47,8 @@ class Spares:
     Nothing about it is stored, so the next agent removes any that this one leaves.
     """
 
-    def __init__(self, services: Services) -> None:
-        self._services = services
+    def __init__(self, services: Services, is_starting: Callable[[], bool]) -> None:
+        self._services, self._is_starting = services, is_starting
         self._spares: dict[str, _Spare] = {}
         self._lives: dict[str, asyncio.Task[None]] = {}
 
@@ -109,7 +112,7 @@ class Spares:
     async def _live(self, likeness: str, spare: _Spare) -> None:
         services, name = self._services, spare.plan.kernel_id
         try:
-            if not await _is_set_within(spare.dropped, _DELAY):
+            if await self._await_calm(spare):
                 await self._warm(spare)
                 await _is_set_within(spare.dropped, services.config.warm_lifetime)
         except (SlotsError, OSError, placing.Abandoned) as error:
@@ -125,6 +128,14 @@ class Spares:
             with suppress(SlotsError, OSError):  # else the next sweep finds it
                 await services.in_pool(placing.clear, services, name, None)
         del self._lives[name]
+
+    async def _await_calm(self, spare: _Spare) -> bool:
+        """Kernels that somebody waits for get the CPUs first. False if the spare is dropped."""
+        deadline = time.monotonic() + _LONGEST_RUSH
+        while not await _is_set_within(spare.dropped, _DELAY):
+            if not self._is_starting() or time.monotonic() > deadline:
+                return True
+        return False
 
     async def _warm(self, spare: _Spare) -> None:
         services, plan = self._services, spare.plan

@@ -20,6 +20,10 @@ _EVERYWHERE = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
 class ServeConfig(Configurable):
     ip = Unicode("127.0.0.1", help="The address to listen on; 0.0.0.0 for all.").tag(config=True)
     port = Int(DEFAULT_PORT, min=0, max=65535, help="The port; 0 for any.").tag(config=True)
+    public_host = Unicode(
+        help="The name in the URLs that users and agents are given. By default `ip`, or the "
+        "machine's own name if that stands for all addresses."
+    ).tag(config=True)
     tls = Bool(
         None,
         allow_none=True,
@@ -48,7 +52,7 @@ def listen(config: ServeConfig, state_dir: Path) -> Listener:
     tls = config.tls if config.tls is not None else bool(config.certfile) or not _is_loopback(ip)
     if config.keyfile and not config.certfile:
         raise InvalidError("--keyfile needs --certfile.")
-    host = socket.gethostname() if ip in _EVERYWHERE else ip
+    host = config.public_host or (socket.gethostname() if ip in _EVERYWHERE else ip)
     certificate = None
     if tls and config.certfile:
         certificate = Certificate(Path(config.certfile), Path(config.keyfile or config.certfile))

@@ -15,7 +15,8 @@ from ..core.errors import ConflictError, InvalidError
 from .base import Base
 
 _MIGRATIONS = Path(__file__).with_name("migrations")
-_POSTGRES_TIMEOUTS = {"connect_timeout": "5", "tcp_user_timeout": "10000"}
+# Without an encoding, a database made under the C locale answers in bytes.
+_POSTGRES_OPTIONS = {"connect_timeout": "5", "tcp_user_timeout": "10000", "client_encoding": "utf8"}
 
 
 def all_tables() -> MetaData:
@@ -37,7 +38,7 @@ def make_engine(url: str) -> Engine:
             "or sqlite:////path/to/slots.db."
         )
     if parsed.get_backend_name() == "postgresql":
-        parsed = parsed.set(query={**_POSTGRES_TIMEOUTS, **parsed.query})
+        parsed = parsed.set(query={**_POSTGRES_OPTIONS, **parsed.query})
     try:
         # With no pool, closing a connection ends it, and so lets go of its locks.
         engine = create_engine(parsed, hide_parameters=True, poolclass=NullPool)

@@ -2,10 +2,12 @@
 
 import itertools
 import json
+import time
 
 import psutil
 import pytest
 
+from jupyter_slots.agent import spares
 from jupyter_slots.core.fields import new_id
 from jupyter_slots.core.messages import Heartbeat, Phase, Run
 from jupyter_slots.core.sizes import MIB
@@ -223,3 +225,12 @@ def test_the_debugger_stops_a_forked_kernel_at_a_breakpoint(site):
         client.send(code)
         wait_for(lambda: jupyter.get_iopub_msg(timeout=120)["content"].get("event") == "stopped")
         jupyter.control_channel.close()
+
+
+def test_no_spare_is_made_while_a_kernel_is_still_starting(site):
+    slow = site.launch("sh", "-c", "sleep 600", "{connection_file}", kind="interactive")
+    site.evaluate(site.launch(), "1")
+    time.sleep(3 * spares._DELAY)
+    assert all(has_record(site, path.name) for path in site.state.glob("run/*"))
+    site.stop(slow)
+    assert warm_folders(site)

@@ -7,6 +7,7 @@ import signal
 import pytest
 
 from tests.hub.hub import Hub, log_in
+from tests.provisioner.frontend import WEB_APPLICATION
 from tests.testbed.machine import short_folder
 from tests.waiting import wait_for
 
@@ -117,6 +118,18 @@ def test_a_terminal_reaches_nothing_of_another_users(hub):
     ]
     assert [line.endswith("No such file or directory") for line in lines[10:]] == [True] * 3
     assert notebook.run("print('unharmed')").stdout == "unharmed"
+
+
+def test_a_kernels_web_port_opens_for_its_owner_alone(hub):
+    for user in ("alice", "bob"):
+        ensure_server(hub, user)
+    tokens = {u: hub.call("POST", f"/hub/api/users/{u}/tokens")["token"] for u in ("alice", "bob")}
+    notebook = hub.notebook("alice")
+    page = f"slots/ports/{notebook.kernel_id}/{notebook.run(WEB_APPLICATION).stdout}/hello.json"
+    assert hub.call("GET", f"/user/alice/{page}", token=tokens["alice"]) == ["hello"]
+    assert hub.request("GET", f"/user/alice/{page}", token=tokens["bob"]).status == 403
+    assert hub.request("GET", f"/user/bob/{page}", token=tokens["bob"]).status == 404
+    hub.call("DELETE", f"/user/alice/api/kernels/{notebook.kernel_id}")
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL], ids=["cleanly", "killed"])

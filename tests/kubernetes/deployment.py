@@ -101,7 +101,9 @@ class Deployment:
         printed = self.cli("keypair", "create", *user)
         found = dict(re.findall(r"(JUPYTER_SLOTS_\w+)='?([^'\s]+)", printed))
         address = get("-n", OURS, "service/slots-manager")["spec"]["clusterIP"]
-        found["JUPYTER_SLOTS_URL"] = re.sub(r"//[^:]+", f"//{address}", found["JUPYTER_SLOTS_URL"])
+        name = f"//slots-manager.{OURS}:"
+        assert name in found["JUPYTER_SLOTS_URL"]
+        found["JUPYTER_SLOTS_URL"] = found["JUPYTER_SLOTS_URL"].replace(name, f"//{address}:")
         return found
 
     def agent(self, name="kubernetes"):

@@ -25,6 +25,14 @@ from tests.waiting import wait_for
 
 PARTS = ("header", "parent_header", "metadata", "content")
 PATIENCE = 90
+WEB_APPLICATION = """
+import http.server, pathlib, threading
+pathlib.Path("hello.json").write_text('["hello"]')
+web = http.server.HTTPServer(("127.0.0.1", 0), http.server.SimpleHTTPRequestHandler)
+web.RequestHandlerClass.log_message = lambda *_: None
+threading.Thread(target=web.serve_forever, daemon=True).start()
+print(web.server_port)
+"""
 
 
 @dataclass

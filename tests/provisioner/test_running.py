@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from tests.provisioner.frontend import WEB_APPLICATION
 from tests.waiting import wait_for
 
 
@@ -119,3 +120,9 @@ def test_a_running_cell_outlives_the_manager(notebook, site):
     assert notebook.run("print(time.__name__)").stdout == "time"
     wait_for(lambda: site.manager)  # the provisioner starts another
     assert [session.id for session in site.sessions()] == [session.id for session in before]
+
+
+def test_a_web_port_opens_through_the_server(notebook, running_server):
+    port = notebook.run(WEB_APPLICATION).stdout
+    path = f"/slots/ports/{notebook.kernel_id}/{port}/hello.json"
+    assert running_server.call("GET", path) == ["hello"]

@@ -107,3 +107,11 @@ def test_sqlite_on_nfs_is_warned_of(tmp_path, monkeypatch, caplog, kind, warned)
     monkeypatch.setattr(psutil, "disk_partitions", lambda all: partitions)
     with Bench(tmp_path):
         assert ("on a network file system (nfs4)" in caplog.text) == warned
+
+
+def test_a_postgresql_database_with_no_encoding_of_its_own_serves(tmp_path, postgres):
+    with postgres.database("SQL_ASCII") as url:
+        with Bench(tmp_path, database_url=url) as bench:
+            bench.client.apply({"users": {"größe": {}}})
+        with Bench(tmp_path, database_url=url) as bench:
+            assert list(bench.client.site().users) == ["größe"]

@@ -46,10 +46,10 @@ class Postgres:
         shutil.rmtree(self._folder)
 
     @contextmanager
-    def database(self):
+    def database(self, encoding="UTF8"):
         """The URL of a new, empty database."""
         name = f"test_{uuid.uuid4().hex}"
-        self._execute(f"CREATE DATABASE {name} ENCODING 'UTF8' TEMPLATE template0")
+        self._execute(f"CREATE DATABASE {name} ENCODING '{encoding}' TEMPLATE template0")
         yield self.url(name)
         self._execute(f"DROP DATABASE {name} WITH (FORCE)")
 

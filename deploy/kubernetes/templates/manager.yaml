@@ -21,7 +21,6 @@ spec:
     spec:
       {{- include "slots.pod" $part | nindent 6 }}
       automountServiceAccountToken: false
-      hostname: slots-manager
       affinity:
         podAntiAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:
@@ -35,6 +34,7 @@ spec:
           args:
             - serve
             - --ip=0.0.0.0
+            - --ServeConfig.public_host={{ .Values.manager.address | default (printf "slots-manager.%s" .Release.Namespace) }}
             - --no-local-agent
             - --config=/etc/jupyter-slots/traits.json
             - --ManagerConfig.key_file=/etc/jupyter-slots/database.key

@@ -2,18 +2,13 @@
 
 import asyncio
 import socket
-from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack, suppress
-from typing import Any
 
-from ... import __version__
 from ...core.errors import InvalidError, UnavailableError
 from ...core.machine import Finding, Measurements, Offer, Usage
 from ...core.messages import (
     Forget,
-    FromAgent,
     Heartbeat,
-    Hello,
     Interrupt,
     LogChunk,
     NoGrowth,
@@ -24,6 +19,7 @@ from ...core.messages import (
     Welcome,
 )
 from .. import exits
+from ..base import BaseAgent
 from ..config import AgentConfig
 from ..records import Record, Records
 from .api import Api, Rejected
@@ -38,17 +34,11 @@ from .relay import Relay
 _TIDY_INTERVAL = 30
 
 
-class ClusterAgent:
-    """Use it on one event loop. Its pods run on while it is away, and it adopts them again."""
-
+class ClusterAgent(BaseAgent[PodKernel]):
     def __init__(self, config: AgentConfig) -> None:
-        self.config, self._settings = config, KubernetesConfig(parent=config)
+        super().__init__(config)
+        self._settings = KubernetesConfig(parent=config)
         self._address = config.address or socket.gethostname()
-        self._kernels: dict[str, PodKernel] = {}
-        self._send: Callable[[FromAgent], None] | None = None
-        self._chores: set[asyncio.Task[None]] = set()
-        self._heartbeats: asyncio.Task[None] | None = None
-        self._offered: Offer | None = None
         self._opened = AsyncExitStack()
 
     async def start(self) -> None:
@@ -65,29 +55,11 @@ class ClusterAgent:
             self._spawn(mirror.follow())
         self._spawn(self._tidy())
 
-    def connect(self, send: Callable[[FromAgent], None]) -> None:
-        self.disconnect()
-        self._send, self._offered = send, self._offer()
-        hello = Hello(
-            version=__version__,
-            name=self.config.name,
-            scaling_group=self.config.scaling_group,
-            offer=self._offered,
-            kernels=[kernel.report() for kernel in self._kernels.values()],
-        )
-        send(hello)
-
-    def disconnect(self) -> None:
-        self._send = None
-        if self._heartbeats:
-            self._heartbeats.cancel()
-
     def receive(self, message: ToAgent) -> None:
         match message:
             case Welcome(heartbeat_interval=interval):
                 self._cluster.welcome = Welcome(heartbeat_interval=interval)
-                if self._heartbeats:
-                    self._heartbeats.cancel()
+                self._stop_heartbeats()
                 self._heartbeats = self._spawn(self._beat(interval))
             case Run(plan=plan):
                 self._find(Record.of(plan)).run(plan)
@@ -103,13 +75,7 @@ class ClusterAgent:
                 self._spawn(self._read_log(message))
 
     async def close(self) -> None:
-        self.disconnect()
-        for kernel in self._kernels.values():
-            kernel.close()
-        for chore in self._chores:
-            chore.cancel()
-        lives = (kernel.life for kernel in self._kernels.values())
-        await asyncio.gather(*self._chores, *lives, return_exceptions=True)
+        await super().close()
         await self._opened.aclose()
 
     async def _open(self) -> None:
@@ -176,17 +142,16 @@ class ClusterAgent:
 
     async def _beat(self, interval: float) -> None:
         while True:
-            usage, activity, offer = {}, {}, self._offer()
+            usage, activity, offer = {}, {}, self._changed_offer()
             for id, kernel in self._kernels.items():
                 heard = kernel.pod.line.heartbeat  # a pod speaks only for its own kernels
                 if id in heard.measurements.kernels:
                     usage[id] = heard.measurements.kernels[id]
                 if id in heard.activity:
                     activity[id] = heard.activity[id]
-            changed, self._offered = offer if offer != self._offered else None, offer
             total = sum((Usage(cpu=each.cpu, mem=each.mem) for each in usage.values()), Usage())
             measurements = Measurements(machine=total, kernels=usage)
-            self._say(Heartbeat(offer=changed, measurements=measurements, activity=activity))
+            self._say(Heartbeat(offer=offer, measurements=measurements, activity=activity))
             await asyncio.sleep(interval)
 
     def _offer(self) -> Offer:
@@ -196,13 +161,3 @@ class ClusterAgent:
         findings = [*offer.findings, *faults]
         update = {"address": self._address, "runtimes": ["kubernetes"], "findings": findings}
         return offer.model_copy(update=update)
-
-    def _say(self, message: FromAgent) -> None:
-        if self._send:
-            self._send(message)
-
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        task = asyncio.create_task(work)
-        self._chores.add(task)
-        task.add_done_callback(self._chores.discard)
-        return task
