@@ -30,11 +30,12 @@ _COUNT = re.compile(r"\d{1,9}(\.\d{0,3}0*)?|\.\d{1,3}0*", re.ASCII)
 class Slots(Mapping[str, Decimal]):
     """An immutable, hashable vector of amounts. Zeros are not kept, and any name can be read."""
 
-    __slots__ = ("_amounts",)
+    __slots__ = ("_amounts", "_hash")
 
     def __init__(self, amounts: Mapping[str, Decimal | int | str] | None = None) -> None:
         exact = ((name, Decimal(amount)) for name, amount in sorted((amounts or {}).items()))
         self._amounts = {name: amount for name, amount in exact if amount}
+        self._hash: int | None = None
 
     @classmethod
     def total(cls, parts: Iterable[Mapping[str, Decimal]]) -> "Slots":
@@ -60,7 +61,9 @@ class Slots(Mapping[str, Decimal]):
         return isinstance(other, Slots) and self._amounts == other._amounts
 
     def __hash__(self) -> int:
-        return hash(tuple(self._amounts.items()))
+        if self._hash is None:
+            self._hash = hash(tuple(self._amounts.items()))
+        return self._hash
 
     def __add__(self, other: "Slots") -> "Slots":
         return Slots.total((self._amounts, other._amounts))

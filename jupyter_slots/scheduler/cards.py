@@ -1,11 +1,12 @@
 """What an agent offers, in the scheduler's units: its cards, and its plain amounts."""
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 from ..core.machine import Device
 from ..core.slots import CUDA_DEVICE, CUDA_SHARES, GPU_SLOTS, ROCM_DEVICES, Slots
-from .demand import WHOLE, CardType, scale
+from .demand import WHOLE, CardType, Selector, scale
 
 POOL = "\0"
 """Begins the id of a card that stands for all the GPUs of a cluster."""
@@ -17,6 +18,20 @@ class Card(NamedTuple):
     size: int
     sound: int
     """What is neither faulty nor held by outside processes."""
+
+
+class Kit:
+    """The cards of a sort of host. Its many hosts share one, and so each answer."""
+
+    def __init__(self, types: tuple[CardType, ...]) -> None:
+        self._types = types
+        self.eligible = lru_cache(maxsize=256)(self._eligible)
+
+    def _eligible(self, selector: Selector) -> tuple[int, ...]:
+        return tuple(i for i, each in enumerate(self._types) if selector.accepts(each))
+
+
+kit_of = lru_cache(maxsize=1024)(Kit)
 
 
 def card_of(device: Device) -> Card:

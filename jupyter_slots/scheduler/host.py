@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..core.slots import Slots
-from .cards import POOL, card_of, gpus_in, plain_part, pooled_cards, to_units
+from .cards import POOL, card_of, gpus_in, kit_of, plain_part, pooled_cards, to_units
 from .demand import WHOLE, Demand, Selector, tally
 from .model import Job, Node, Placement
 
@@ -165,7 +165,7 @@ class Host:
         self._card_ids = [card.id for card in cards]
         self.card_index = {card.id: index for index, card in enumerate(cards)}
         self.card_types = [card.type for card in cards]
-        self._eligible: dict[Selector, list[int]] = {}
+        self._kit = kit_of(tuple(self.card_types))
         self.ideal = Room(self, plain_part(most), [card.size for card in cards])
         self.idle = Room(self, plain_part(self.offered), [card.sound for card in cards])
         self.room = self.idle.copy()
@@ -181,13 +181,8 @@ class Host:
             tally(totals, grant.demand.occupies, +1)
         return totals
 
-    def eligible(self, selector: Selector) -> list[int]:
-        if (cards := self._eligible.get(selector)) is None:
-            if len(self._eligible) > 64:
-                self._eligible.clear()
-            cards = [i for i, each in enumerate(self.card_types) if selector.accepts(each)]
-            self._eligible[selector] = cards
-        return cards
+    def eligible(self, selector: Selector) -> tuple[int, ...]:
+        return self._kit.eligible(selector)
 
     def admits(self, demand: Demand, kernels: int) -> bool:
         """Whether one machine of a cluster could hold the kernels. Any other host admits all."""

@@ -72,10 +72,11 @@ class Stranding:
         hungrier = ratios.searchsorted(free, "right")
         total, slope = (np.append(v[::-1].cumsum()[::-1], 0) for v in (weight, weight / ratios))
         self.table: Values = STRANDING * (total[hungrier] - free * slope[hungrier])
+        self._parts: list[float] = self.table.tolist()
 
     def at(self, scaled: float, usable: float) -> float:
-        part: float = self.table.item(min(int(max(scaled, 0) / usable), TABLE_SIZE))
-        return part
+        index = int(scaled / usable) if scaled > 0 else 0
+        return self._parts[index if index < TABLE_SIZE else TABLE_SIZE]
 
 
 class LeastLoss(LearningPolicy):
@@ -114,7 +115,7 @@ class LeastLoss(LearningPolicy):
         self._cpus, self._mems = free[CPU] * self._cpu.scale, free[MEM] * self._mem.scale
         self._values = self._value(self._gpus, self._cpus.copy(), self._mems.copy(), free.empty)
         self._worth = DRAINING / ROOM * self._room.take(fleet.ideal.empty, mode="clip")
-        self._draining = self._worth * CLEARS ** np.array([len(h.running) for h in fleet.hosts])
+        self._draining: Values | None = None
         wanted: defaultdict[Selector, float] = defaultdict(float)
         for shape, weight in self._weights.items():
             if shape.selector and shape.selector.models:
@@ -135,7 +136,8 @@ class LeastLoss(LearningPolicy):
         stranded = self._cpu.at(cpus, gpus) + self._mem.at(mems, gpus)
         room = self._room.item(min(host.room.empty(), MOST_CARDS))
         self._values[row] = gpus - gpus * stranded + room
-        self._draining[row] = self._worth.item(row) * CLEARS ** len(host.running)
+        if self._draining is not None:
+            self._draining[row] = self._worth.item(row) * CLEARS ** len(host.running)
 
     def _value(self, gpus: Values, cpus: Values, mems: Values, empty: Values) -> Values:
         """Works in place, on `cpus` and `mems` too."""
@@ -163,13 +165,17 @@ class LeastLoss(LearningPolicy):
             empty -= demand.cards
         elif demand.cards:
             self._take_fraction(demand, rows, gpus, empty)
-        cpus = self._cpus[rows] - demand.plain.get(CPU, 0) * self._cpu.scale
-        mems = self._mems[rows] - demand.plain.get(MEM, 0) * self._mem.scale
+        cpus, mems = self._cpus[rows], self._mems[rows]
+        cpus -= demand.plain.get(CPU, 0) * self._cpu.scale
+        mems -= demand.plain.get(MEM, 0) * self._mem.scale
         loss = self._values[rows]
         loss -= self._value(gpus, cpus, mems, empty)
         if self._pressure is not None:
             loss += SCARCITY * demand.cards * demand.share / WHOLE * self._pressure[rows]
         if self._ends:
+            if self._draining is None:
+                jobs = np.array([len(host.running) for host in fleet.hosts])
+                self._draining = self._worth * CLEARS**jobs
             loss += min(self._ends / self._arrivals, 1) * self._draining[rows]
         return [loss]
 

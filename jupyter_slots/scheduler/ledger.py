@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..core.slots import CUDA_DEVICE, CUDA_SHARES, UNLIMITED
+from ..core.slots import CUDA_DEVICE, CUDA_SHARES, GPU_SLOTS, UNLIMITED
 from .demand import scale, tally, to_amount
 from .fleet import Values
 from .host import Entry
@@ -23,10 +23,14 @@ _DECAY = math.log(2) / HALF_LIFE
 
 
 class Account:
-    """One user, group or domain. `held` follows the jobs that count, and nothing else."""
+    """One user, group or domain. `held` follows the jobs that count, and nothing else.
 
-    def __init__(self, level: Level, name: str, index: int) -> None:
-        self.level, self.name, self.index = level, name, index
+    Servers with no GPU have accounts apart, under the same limits. Else an owner's jobs could
+    shut them out of their server, and a class's servers could leave its kernels no quota.
+    """
+
+    def __init__(self, level: Level, name: str, index: int, *, of_servers: bool) -> None:
+        self.level, self.name, self.index, self.of_servers = level, name, index, of_servers
         self.held = {SESSIONS: 0}
         self.quota: Quota | None = None
         self.weight = 1.0
@@ -110,8 +114,8 @@ class Ledger:
         self.rules = Rules()
         self.capacity: dict[str, int] = {}
         """Of the whole site, under the names that jobs are charged in."""
-        self._accounts: dict[tuple[Level, str], Account] = {}
-        self._owners: dict[tuple[str, str | None, str], tuple[Account, ...]] = {}
+        self._accounts: dict[tuple[Level, str, bool], Account] = {}
+        self._owners: dict[tuple[str, str | None, str, bool], tuple[Account, ...]] = {}
         self._stale: set[Account] = set()
         self._names: list[str] = []
         self._table = np.zeros((0, 0))
@@ -122,20 +126,24 @@ class Ledger:
             account.configure(rules)
         self._stale.update(self._accounts.values())
 
-    def account(self, level: Level, name: str) -> Account:
-        if (account := self._accounts.get((level, name))) is None:
-            account = self._accounts[level, name] = Account(level, name, len(self._accounts))
+    def account(self, level: Level, name: str, *, of_servers: bool = False) -> Account:
+        if (account := self._accounts.get(key := (level, name, of_servers))) is None:
+            account = Account(level, name, len(self._accounts), of_servers=of_servers)
+            self._accounts[key] = account
             account.configure(self.rules)
             self._stale.add(account)
         return account
 
     def accounts_of(self, job: Job) -> tuple[Account, ...]:
         """Its user, its group if it has one, and its domain."""
-        key = job.user, job.group, job.domain
+        apart = job.server and GPU_SLOTS.isdisjoint(job.slots)
+        key = job.user, job.group, job.domain, apart
         if (accounts := self._owners.get(key)) is None:
-            named = zip(_LEVELS, key, strict=True)
-            accounts = tuple(self.account(level, name) for level, name in named if name is not None)
-            self._owners[key] = accounts
+            accounts = self._owners[key] = tuple(
+                self.account(level, name, of_servers=apart)
+                for level, name in zip(_LEVELS, key[:3], strict=True)
+                if name is not None
+            )
         return accounts
 
     def count(self, entry: Entry, counted: bool, at: float) -> None:

@@ -39,7 +39,10 @@ class Job:
     exclusive: bool = False
     submitted_at: float = 0
     server: bool = False
-    """A user's Jupyter server: one kernel, which does not count toward `max_sessions`."""
+    """A user's Jupyter server: one kernel, which does not count toward `max_sessions`.
+
+    Unless it has a GPU, it is held to its quotas with other servers only.
+    """
 
 
 @dataclass(frozen=True, slots=True)

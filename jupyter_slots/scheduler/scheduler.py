@@ -63,6 +63,14 @@ class Scheduler:
         if self._jobs.accept(entry):
             self._observe(entry)
 
+    def regroup(self, job_id: str, scaling_groups: tuple[str, ...]) -> None:
+        """Change where a waiting job may run. It keeps its place in the lines that remain."""
+        if entry := self._jobs.entries.get(job_id):
+            self._jobs.dequeue(entry)
+            entry.job = replace(entry.job, scaling_groups=scaling_groups)
+            self._jobs.accept(entry)
+            self._explainer.forget()
+
     def restore(self, job: Job, placements: Sequence[Placement], started_at: float) -> None:
         """Book a job where it already runs, whether or not that fits."""
         where = [(self._site.host(each.agent), each.devices) for each in placements]

@@ -67,11 +67,10 @@ def gpus_asked(demand: Demand, kernels: int = 1) -> str:
 
 
 def whose_quota(account: Account) -> str:
-    return (
-        "your quota"
-        if account.level == "user"
-        else f'the quota of {account.level} "{account.name}"'
-    )
+    quota = "servers' quota" if account.of_servers else "quota"
+    if account.level == "user":
+        return f"your {quota}"
+    return f'the {quota} of {account.level} "{account.name}"'
 
 
 def quota_limit(excess: Excess) -> str:

@@ -181,6 +181,7 @@ class History(Site):
             each = self.jobs[job_id]
             owners = [("users", each.user), ("groups", each.group), ("domains", each.domain)]
             owners = [] if job_id in self.uncounted else owners
+            books = "servers" if each.server and not placements[0].devices else "kernels"
             owed.update((*owner, "sessions") for owner in owners if not each.server)
             for placement in placements:
                 plain = {name: each.slots[name] for name in ("cpu", "mem")}
@@ -188,15 +189,17 @@ class History(Site):
                     {(placement.agent, k): v for k, v in (plain | placement.devices).items()}
                 )
                 charge = plain | {"gpu": sum(placement.devices.values(), Decimal(0))}
-                owed.update({(*owner, k): v for owner in owners for k, v in charge.items()})
+                owed.update({(*owner, books, k): v for owner in owners for k, v in charge.items()})
         for (agent, name), amount in load.items():
             assert amount <= (self.nodes[agent].capacity[name] or 1)
         for level in QUOTAS:
             for name, limit in getattr(self.rules, level).items():
                 assert owed[level, name, "sessions"] <= (limit.max_sessions or 999)
                 for slot, most in limit.slots.items():
-                    assert owed[level, name, "gpu" if "cuda" in slot else slot] <= most
-                assert self.scheduler.used(level[:-1], name)["cpu"] == owed[level, name, "cpu"]
+                    for books in ("kernels", "servers"):
+                        assert owed[level, name, books, "gpu" if "cuda" in slot else slot] <= most
+                used = self.scheduler.used(level[:-1], name)
+                assert used["cpu"] == owed[level, name, "kernels", "cpu"]
         for name in self.nodes:
             assert self.scheduler.occupied(name)["mem"] == load[name, "mem"]
         for job_id in self.jobs.keys() - self.running.keys():

@@ -7,12 +7,19 @@ def server(name, **more):
     return job(name, server=True, **more)
 
 
-def test_a_server_counts_against_slots_but_not_sessions():
-    site = Site(node("one"), users={"ann": quota(sessions=1, cpu=3)})
-    jobs = job("kernel"), job("second"), server("lab"), server("large", cpu=2)
+def test_servers_and_kernels_each_have_the_whole_quota():
+    site = Site(node("one", cpu=16), users={"ann": quota(sessions=1, cpu=3)})
+    jobs = job("kernel", cpu=3), job("second"), server("lab", cpu=2), server("other", cpu=2)
     assert site.run(*jobs) == ["kernel", "lab"]
     assert site.scheduler.session_count("ann") == 1
-    assert site.why("large").text.startswith("Waiting for your quota of 3 CPUs")
+    assert site.why("other").text.startswith("Waiting for your servers' quota of 3 CPUs")
+    assert (site.end("kernel"), site.end("lab")) == (["second"], ["other"])
+
+
+def test_a_server_is_no_way_to_more_gpus():
+    site = Site(node("one", gpus=4), users={"ann": quota(gpu=1)})
+    assert site.run(job("kernel", gpu=1), server("lab", gpu=1)) == ["kernel"]
+    assert site.why("lab").text.startswith("Waiting for your quota of 1 GPU")
 
 
 def test_servers_hold_at_most_their_share_and_the_rest_hold_nobody_up():
