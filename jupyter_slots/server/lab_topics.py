@@ -11,6 +11,7 @@ from ..client.choices import Choice
 from ..core.errors import InvalidError
 from ..core.fields import Id, describe_problems
 from ..core.messages import Exit
+from ..core.slots import Slots
 from ..core.usage import Suggestion, UsageQuery
 
 M = TypeVar("M", bound=BaseModel)
@@ -46,6 +47,7 @@ class _State(Protocol):
     choice: Choice
     problem: str | None
     last_exit: Exit | None
+    last_slots: Slots
 
 
 @runtime_checkable
@@ -73,6 +75,7 @@ def read_kernels(kernels: MultiKernelManager) -> dict[str, Any]:
             "choice": state.choice.model_dump(exclude={"image"}, exclude_defaults=True),
             "problem": state.problem,
             "last_exit": state.last_exit and _dump(state.last_exit),
+            "last_slots": state.last_slots.to_json(),
         }
         for id, state in states.items()
     }

@@ -114,6 +114,8 @@ export interface ILink {
   choice: Choice;
   problem: string | null;
   last_exit: { cause: string; message: string } | null;
+  /** What it had at that exit. */
+  last_slots: Slots;
 }
 
 export interface ISuggestion {

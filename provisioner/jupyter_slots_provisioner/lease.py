@@ -93,8 +93,9 @@ class Lease:
         size = {"preset": choice.preset, "slots": choice.slots}
         if not self.session_id or self.choice.model_copy(update=size) != choice:
             return False
-        me = self._client.me()
-        if size_of(self._client, me, choice) != self._client.session(self.session_id).slots:
+        me, session = self._client.me(), self._client.session(self.session_id)
+        other_preset = choice.preset not in (None, session.preset)
+        if other_preset or size_of(self._client, me, choice) != session.slots:
             preset = choice.preset or me.default_preset
             self._client.resize(self.session_id, preset=preset, slots=choice.model_dump()["slots"])
         self.choice = choice

@@ -12,6 +12,7 @@ from jupyter_slots.client import Client
 from jupyter_slots.client.choices import SpecChoice
 from jupyter_slots.core.errors import SlotsError
 from jupyter_slots.core.messages import Exit
+from jupyter_slots.core.slots import Slots
 
 from .answers import KernelInfo
 from .front import Front
@@ -41,6 +42,8 @@ class State:
     """Why its last session was refused or ended, until it asks for another."""
     last_exit: Exit | None = None
     """How it last died, until its owner restarts it or chooses again."""
+    last_slots: Slots = field(default_factory=Slots)
+    """What it had then."""
 
 
 class Lifecycle:
@@ -233,7 +236,9 @@ class Lifecycle:
 
     def _die(self, text: str) -> bool:
         exit = self._tenure.exit if self._tenure else None
-        self._past = replace(self._past, last_exit=exit)
+        session = self._tenure.session if self._tenure else None
+        slots = session.slots if session else Slots()
+        self._past = replace(self._past, last_exit=exit, last_slots=slots)
         return self._exit(1 if exit is None or exit.code is None else exit.code, "KernelDied", text)
 
     def _exit(self, code: int, name: str, text: str) -> bool:

@@ -1,5 +1,5 @@
 import { NotebookPanel } from '@jupyterlab/notebook';
-import React, { useState } from 'react';
+import React, { useEffect, useState } from 'react';
 
 import { Action } from '../components/controls';
 import { Meter, percent } from '../components/meters';
@@ -10,6 +10,7 @@ import { useSite, useTopic, View } from '../view';
 import { ILink, ISession } from '../views';
 import { describeStatus, formatSpan, Tone } from '../words';
 import { applyChoice, withMoreMemory, withPreset } from './actions';
+import { NOTICEABLE_WAIT_MS } from './monitor';
 import { ranOutOfMemory, useNotebook } from './state';
 
 interface IProps {
@@ -90,16 +91,33 @@ function Pulling({ session }: { session: ISession }): JSX.Element {
   );
 }
 
-function OutOfMemory({ panel, link, session }: IProps): JSX.Element | null {
+/** A usual start is over before this shows. One that waits for a node or a volume is not. */
+function Preparing({ session }: { session: ISession }): JSX.Element | null {
+  const { trans } = useSite();
+  const [slow, setSlow] = useState(false);
+  useEffect(() => {
+    const timer = window.setTimeout(() => setSlow(true), NOTICEABLE_WAIT_MS);
+    return () => window.clearTimeout(timer);
+  }, []);
+  return slow ? (
+    <Strip tone="waiting" title={describeStatus('PREPARING', trans).label} text={session.reason}>
+      <Cancel session={session} />
+    </Strip>
+  ) : null;
+}
+
+/** There is no session where the kill took the whole container, as Kubernetes' can. */
+function OutOfMemory(props: Omit<IProps, 'session'> & { session?: ISession }): JSX.Element | null {
+  const { panel, link, session } = props;
   const site = useSite();
   const { trans } = site;
-  const presets = useTopic(checkOf(withPreset(link.choice, ''), session.id)).data?.presets;
+  const presets = useTopic(checkOf(withPreset(link.choice, ''), session?.id)).data?.presets;
   const [dismissedAt, dismiss] = useState<number>();
-  const generation = session.kernels[0]?.generation ?? 0;
+  const generation = session?.kernels[0]?.generation ?? 0;
   if (dismissedAt === generation) {
     return null;
   }
-  const more = withMoreMemory(link.choice, session.slots, presets ?? []);
+  const more = withMoreMemory(link.choice, session?.slots ?? link.last_slots, presets ?? []);
   const preset = more.slots ? undefined : presets?.find(({ name }) => name === more.preset);
   const label = preset
     ? trans.__('Restart with %1 (%2)', preset.name, formatSize(preset.slots, trans))
@@ -122,6 +140,9 @@ function Banner({ panel }: { panel: NotebookPanel }): JSX.Element | null {
   const { kernelId, link, session } = useNotebook(panel);
   if (!kernelId || !link) {
     return null;
+  }
+  if (!session && ranOutOfMemory(link) && !link.session_id) {
+    return <OutOfMemory panel={panel} link={link} />;
   }
   if (!session) {
     return link.problem && !link.session_id ? (
@@ -147,6 +168,8 @@ function Banner({ panel }: { panel: NotebookPanel }): JSX.Element | null {
   switch (session.status) {
     case 'PENDING':
       return <Waiting panel={panel} link={link} session={session} />;
+    case 'PREPARING':
+      return <Preparing key={session.id} session={session} />;
     case 'PULLING':
       return <Pulling session={session} />;
     case 'LOST':

@@ -9,7 +9,7 @@ import { ISession } from '../views';
 export const HISTORY_LENGTH = 60;
 const SAMPLE_MS = 2000;
 /** A start that took less than this was no wait. */
-const NOTICEABLE_WAIT_MS = 3000;
+export const NOTICEABLE_WAIT_MS = 3000;
 
 interface IRecord {
   history: ISession[];
@@ -67,7 +67,7 @@ export class Monitor {
 
   private _tell(session: ISession, record: IRecord): void {
     if (session.status !== 'RUNNING') {
-      record.waited ||= ['PENDING', 'PULLING'].includes(session.status);
+      record.waited ||= ['PENDING', 'PREPARING', 'PULLING'].includes(session.status);
       return;
     }
     if (session.ending) {

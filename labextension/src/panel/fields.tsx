@@ -80,14 +80,17 @@ interface ISelectProps {
   options: string[];
   /** What the site takes if nothing is chosen. */
   usual?: string;
+  /** Choosing nothing differs from choosing any of them. */
+  optional?: boolean;
   value?: string;
   select: (value?: string) => void;
 }
 
 /** Not shown where there is nothing to choose. */
-export function Select({ label, options, usual, value, select }: ISelectProps): JSX.Element | null {
+export function Select(props: ISelectProps): JSX.Element | null {
+  const { label, options, usual, optional, value, select } = props;
   const { trans } = useSite();
-  if (options.length < 2 && !value) {
+  if (options.length < (optional ? 1 : 2) && !value) {
     return null;
   }
   const unknown = value && !options.includes(value);

@@ -103,6 +103,7 @@ export function Picker({ panel, link, session }: IPickerProps): JSX.Element {
         label={trans.__('Environment')}
         options={check.environments.map(({ name }) => name)}
         usual={check.default_environment}
+        optional={!check.default_environment}
         value={draft.environment}
         select={environment => edit({ ...draft, environment })}
       />
