@@ -1,5 +1,6 @@
 # The image that you built from the Dockerfile, with a tag that you never reuse.
 image: ""
+# Kernels' pods use these too, so each Secret must also be in kernels.namespace.
 imagePullSecrets: []
 
 # A Secret of your own, with the keys in templates/secret.yaml. By default the chart makes one.

@@ -1,5 +1,6 @@
 """The manager's settings."""
 
+import os
 from pathlib import Path
 
 from sqlalchemy import URL
@@ -12,7 +13,8 @@ from ..core.paths import default_state_dir
 class ManagerConfig(Configurable):
     state_dir = Unicode(help="The folder of the database, keys and certificate.").tag(config=True)
     database_url = Unicode(
-        help="Such as postgresql://USER@HOST/NAME. By default, a SQLite file in the state folder."
+        help="Such as postgresql://USER@HOST/NAME. By default JUPYTER_SLOTS_DATABASE_URL, or else "
+        "a SQLite file in the state folder."
     ).tag(config=True)
     key_file = Unicode(
         help="The key under which stored secrets are encrypted. It is made if it is missing."
@@ -57,7 +59,9 @@ class ManagerConfig(Configurable):
 
     @default("database_url")
     def _database_url(self) -> str:
-        return str(URL.create("sqlite", database=str(Path(self.state_dir, "slots.db"))))
+        own = URL.create("sqlite", database=str(Path(self.state_dir, "slots.db")))
+        given = "" if self.personal else os.environ.get("JUPYTER_SLOTS_DATABASE_URL", "").strip()
+        return given or str(own)
 
     @default("key_file")
     def _key_file(self) -> str:

@@ -2,6 +2,7 @@
 
 import asyncio
 import hmac
+import os
 import secrets
 from collections import Counter
 from collections.abc import Iterator
@@ -43,6 +44,8 @@ _LABELS = {
 
 
 def metrics_token(state_dir: Path) -> str:
+    if given := os.environ.get("JUPYTER_SLOTS_METRICS_TOKEN", "").strip():
+        return given
     path = state_dir / "metrics.token"
     if not path.exists():
         write_private(path, secrets.token_urlsafe(32))

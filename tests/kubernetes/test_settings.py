@@ -10,6 +10,7 @@ from jupyter_slots.agent.config import AgentConfig
 from jupyter_slots.agent.kinds import make_agent
 from jupyter_slots.agent.kubernetes.capacity import Capacity
 from jupyter_slots.agent.kubernetes.config import KubernetesConfig
+from jupyter_slots.agent.kubernetes.manifest import AGENT_LABEL, SHARE_NOTE
 from jupyter_slots.agent.kubernetes.pod_state import PodState
 from jupyter_slots.agent.kubernetes.volumes import slug
 from jupyter_slots.core.errors import InvalidError
@@ -141,3 +142,23 @@ def test_the_end_of_a_whole_container_is_explained(ended, status, cause, words):
     end = PodState.of(pod | {"metadata": {"uid": "1"}}).end
     assert end.cause == cause
     assert words in end.message
+
+
+def our_pod(name, on, requests, share="0"):
+    metadata = {"name": name, "labels": {AGENT_LABEL: "us"}, "annotations": {SHARE_NOTE: share}}
+    kernel = {"name": "kernel", "resources": {"requests": requests}}
+    return {"metadata": metadata, "spec": {"nodeName": on, "containers": [kernel]}}
+
+
+def test_kernels_on_a_cordoned_node_take_nothing_from_the_others():
+    nodes = [node("busy", "node.kubernetes.io/unschedulable"), node("idle")]
+    offer = offer_of(nodes, [our_pod("ours", "busy", {"cpu": "3"})])
+    assert offer.capacity["cpu"] - 3 == 4
+
+
+def test_what_rounding_a_share_up_wastes_is_not_offered():
+    shared = node("a")
+    shared["status"]["allocatable"]["example.org/gpu"] = "4"
+    pods = [our_pod(name, "a", {"example.org/gpu": "2"}, "0.3") for name in "xy"]
+    offer = offer_of([shared], pods, shared_gpu_resource="example.org/gpu", shared_gpu_units=4)
+    assert offer.capacity.to_json()["cuda.shares"] == "0.6"

@@ -38,16 +38,15 @@ spec:
             - --no-local-agent
             - --config=/etc/jupyter-slots/traits.json
             - --ManagerConfig.key_file=/etc/jupyter-slots/database.key
-            {{- if $postgres }}
-            - --database-url=$(DATABASE_URL)
-            {{- end }}
           env:
             - {name: HOME, value: /tmp}
             - {name: JUPYTER_SLOTS_STATE_DIR, value: /var/lib/jupyter-slots}
             - name: JUPYTER_SLOTS_JOIN_TOKEN
               valueFrom: {secretKeyRef: {name: {{ include "slots.secret" . }}, key: join-token}}
+            - name: JUPYTER_SLOTS_METRICS_TOKEN
+              valueFrom: {secretKeyRef: {name: {{ include "slots.secret" . }}, key: metrics-token}}
             {{- if $postgres }}
-            - name: DATABASE_URL
+            - name: JUPYTER_SLOTS_DATABASE_URL
               valueFrom: {secretKeyRef: {name: {{ quote $postgres }}, key: url}}
             {{- end }}
           ports: [{name: tls, containerPort: 8830}]

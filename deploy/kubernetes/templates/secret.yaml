@@ -19,5 +19,6 @@ data:
   tls.key: {{ b64enc $tls.Key }}
   database.key: {{ randBytes 32 | replace "+" "-" | replace "/" "_" | b64enc }}
   join-token: {{ printf "slots.%s.%s" (randBytes 32 | sha256sum | trunc 32) $fingerprint | b64enc }}
+  metrics-token: {{ randAlphaNum 43 | b64enc }}
 {{- end }}
 {{- end }}

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from ...core.machine import Finding, Offer
-from ...core.slots import Slots
+from ...core.slots import CUDA_SHARES, Slots
 from . import layout
 from .api import Api, Json
 from .config import KubernetesConfig
-from .manifest import AGENT_LABEL, sidecar_requests
+from .manifest import AGENT_LABEL, SHARE_NOTE, sidecar_requests
 from .mirror import Mirror
 from .resources import quantities, slots_of, whole_gpus
 
@@ -29,6 +29,8 @@ class _Holding(NamedTuple):
     requests: Slots
     permanent: bool
     """It is there for as long as the node is."""
+    booked: Slots
+    """What the manager counts for it, if it is one of our kernels."""
 
 
 class Capacity:
@@ -73,8 +75,11 @@ class Capacity:
         if not free:
             fix = "Check the nodes, and the nodeSelector and tolerations of KubernetesConfig.pod."
             finding = Finding(subject="Kubernetes", level="error", text=text, fix=fix)
+        # The manager subtracts its kernels itself, even those on a node that has been cordoned.
+        booked = (holding.booked for holding in self._pods.items.values())
+        capacity = Slots.total([*free, *booked])
         # It has sizes even with no node: they mark an agent that leaves placement to another.
-        return Offer(capacity=Slots.total(free), nodes=sizes or [Slots()], findings=[finding])
+        return Offer(capacity=capacity, nodes=sizes or [Slots()], findings=[finding])
 
     def _node(self, node: Json) -> _Node:
         tolerations = self._spec.get("tolerations", [])
@@ -90,12 +95,18 @@ class Capacity:
 
     def _holding(self, pod: Json) -> _Holding:
         metadata, spec = pod["metadata"], pod["spec"]
-        if metadata.get("labels", {}).get(AGENT_LABEL) == self._agent_id:
-            # The manager counts the kernel itself.
-            others = [c for c in spec["containers"] if c["name"] != layout.KERNEL]
-            spec = spec | {"containers": others}
         owners = {owner["kind"] for owner in metadata.get("ownerReferences", [])}
-        return _Holding(spec["nodeName"], _requests(spec), bool(owners & {"DaemonSet", "Node"}))
+        permanent = bool(owners & {"DaemonSet", "Node"})
+        return _Holding(spec["nodeName"], _requests(spec), permanent, self._booked(metadata, spec))
+
+    def _booked(self, metadata: Json, spec: Json) -> Slots:
+        if metadata.get("labels", {}).get(AGENT_LABEL) != self._agent_id:
+            return Slots()
+        kernel = [c for c in spec["containers"] if c["name"] == layout.KERNEL]
+        slots = slots_of(_requests({"containers": kernel}), self._config)
+        # Its pod holds a share that was rounded up to whole units.
+        share = metadata.get("annotations", {}).get(SHARE_NOTE)
+        return Slots({**slots, CUDA_SHARES: share}) if share and slots[CUDA_SHARES] else slots
 
 
 def _tolerates(tolerations: Iterable[Json], taint: Json) -> bool:

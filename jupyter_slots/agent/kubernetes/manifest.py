@@ -5,7 +5,7 @@ from typing import Any
 from ...core.errors import RefusedError
 from ...core.messages import Notice
 from ...core.plan import KernelPlan
-from ...core.slots import GPU_SLOTS, Slots
+from ...core.slots import CUDA_SHARES, GPU_SLOTS, Slots, amount_to_json
 from ..machine import NO_GPUS
 from . import layout
 from .api import Json
@@ -38,6 +38,7 @@ _DEFAULTS = {
         "containers": [{"name": layout.KERNEL, **_CONTAINER}],
     },
 }
+SHARE_NOTE = "org.jupyter.slots.gpu-share"
 _OWN_MOUNTS = [
     {"name": "slots", "mountPath": layout.SHARED},
     {"name": "slots-secrets", "mountPath": layout.SECRETS},
@@ -69,7 +70,10 @@ def pod_of(
         "metadata": {
             "name": pod_name(plan.kernel_id),
             "labels": labels,
-            "annotations": {"org.jupyter.slots.user": plan.user},
+            "annotations": {
+                "org.jupyter.slots.user": plan.user,
+                SHARE_NOTE: amount_to_json(plan.slots[CUDA_SHARES]),
+            },
         },
         "spec": {
             "restartPolicy": "Never",
