@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import os
+import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
@@ -110,6 +112,8 @@ class Agent(BaseAgent[Kernel]):
         return self._kernels[record.kernel_id]
 
     def _run(self, plan: KernelPlan) -> None:
+        if plan.any_python and not os.path.exists(plan.argv[0]):
+            plan = plan.model_copy(update={"argv": [sys.executable, *plan.argv[1:]]})
         kernel = self._kernels.get(plan.kernel_id) or self._add(Record.of(plan))
         kernel.run(plan)
         self._repeat_end(kernel)

@@ -52,11 +52,11 @@ class CgroupBrake(Brake):
     def __init__(self, cgroup: Cgroup) -> None:
         super().__init__(cgroup.memory_held)
         self._cgroup = cgroup
-        self._on = self._by_signal = False
+        self._on = self._by_signal = self._stopped = False
 
     def look(self, limit: int, near: float) -> tuple[int, bool]:
         if (charged := self._cgroup.memory_charged() or 0) < near:
-            return charged, False  # that is much the cheaper file to read
+            return charged, self._stopped  # that is much the cheaper file to read
         used = self._used() or 0
         return used, self._on and self._hold(used, limit)
 
@@ -65,11 +65,12 @@ class CgroupBrake(Brake):
             return self._cgroup.is_out_of_memory()
         held = used >= limit * (HOLD_AT - _CACHE_LAG)
         if held and self._by_signal:
+            self._stopped = True
             self._signal(signal.SIGSTOP)
-        return held
+        return held or self._stopped
 
     def set(self, limit: int | None) -> None:
-        self._on = limit is not None
+        self._on, self._stopped = limit is not None, False
         if self._cgroup.version == 2:
             name, value = "memory.high", str(int(limit * HOLD_AT)) if limit else "max"
         else:

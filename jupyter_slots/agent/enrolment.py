@@ -39,6 +39,8 @@ class Enrolment(Message):
     scaling_group: Name
     address: str = ""
     """Its own, as last found, for a start at which the network is not yet up."""
+    given_address: str = ""
+    """What an admin said that it is."""
     secret: str = Field("", repr=False)
     tls_waived: bool = False
 

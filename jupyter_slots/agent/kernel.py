@@ -184,7 +184,7 @@ class Kernel:
         if plan and plan.generation > self.record.generation:
             return await self._replace(job, plan.generation)
         if plan and job.needs_launch:
-            await self._save()
+            await self._save(needed=True)
             job.launch(plan, self.log, preload=self._services.config.fast_restart)
             self._spares.expect(plan)
         elif state.started and (self.record.exit or await self._admit_clients(job)):
@@ -257,8 +257,7 @@ class Kernel:
         self._placed.set()
         self._services.growth.forget(self.record.kernel_id)
         self._services.access.shut(self.record.kernel_id)
-        with suppress(OSError):  # a full disk must not keep a kernel from being stopped
-            await self._save(end=end)
+        await self._save(end=end)
         for guest in self._guests:
             guest.stop(exits.HOST_ENDED)
         if self._guests:
@@ -267,8 +266,7 @@ class Kernel:
             await self._finish(job)
         if not self.record.inside:
             await self._clear()
-        with suppress(OSError):
-            await self._save(gone=True)
+        await self._save(gone=True)
         if self._host:
             self._host._guests.discard(self)
             if job:  # only now that the record says that it has run
@@ -307,11 +305,18 @@ class Kernel:
     def _note(self, **changes: Any) -> None:
         self.record = self.record.model_copy(update=changes)
 
-    async def _save(self, **changes: Any) -> None:
-        """No report shows these changes before the disk has them."""
+    async def _save(self, *, needed: bool = False, **changes: Any) -> None:
+        """No report shows these changes before the disk has them, or has refused them.
+
+        Only a launch needs its record. A full disk must not end a kernel, nor keep one from ending.
+        """
         try:
             changed = self.record.model_copy(update=changes)
             await asyncio.to_thread(self._services.records.save, changed)
+        except OSError as error:
+            if needed:
+                raise
+            log.warning("The record of kernel %s was not saved: %s", changed.kernel_id, error)
         finally:
             self._note(**changes)
 

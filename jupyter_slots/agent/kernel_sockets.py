@@ -5,13 +5,23 @@ import os
 import socket
 import stat
 import sys
+from functools import cache
 
 import zmq
 
 from ..core.channels import CurveEndpoint, LocalEndpoint, curve_keys
 
+_MOST_SOCKETS = 16_384
 _MAX_FRAME = 2 * 2**30  # ZeroMQ hangs up for good on a kernel that sends more
 _EVENTS, _POLLIN = int(zmq.EVENTS), int(zmq.POLLIN)
+
+
+@cache
+def context() -> zmq.Context[zmq.Socket[bytes]]:
+    """The agent's one. ZeroMQ's own limit of 1,023 sockets would do for under 200 kernels."""
+    made: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
+    made.set(zmq.MAX_SOCKETS, min(made.get(zmq.SOCKET_LIMIT), _MOST_SOCKETS))
+    return made
 
 
 class KernelSockets:
@@ -37,9 +47,7 @@ class KernelSockets:
 
     def connect(self, channel: str, *, backlog: int, identity: bytes = b"") -> zmq.Socket[bytes]:
         """A socket that holds at most `backlog` messages each way. iopub's has no subscription."""
-        made: zmq.Socket[bytes] = zmq.Context.instance().socket(
-            zmq.SUB if channel == "iopub" else zmq.DEALER
-        )
+        made: zmq.Socket[bytes] = context().socket(zmq.SUB if channel == "iopub" else zmq.DEALER)
         self._sockets.append(made)
         made.linger = 0
         made.rcvhwm = made.sndhwm = backlog

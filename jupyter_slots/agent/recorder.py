@@ -12,7 +12,7 @@ from jupyter_client.session import DELIM, Session
 from ..core.channels import UNWATCHED, LocalEndpoint
 from ..core.outputs import as_text
 from ..core.sizes import KIB, MIB, format_size
-from .kernel_sockets import KernelSockets, readable, waiting
+from .kernel_sockets import KernelSockets, context, readable, waiting
 
 _HEAD, _TAIL = 4 * MIB, 256 * KIB  # kept of each spell; what comes between is dropped
 _BACKLOG = 100
@@ -177,7 +177,7 @@ class _Presence:
 
     def __init__(self, url: str, on_presence: Callable[[bool], object]) -> None:
         self._on_presence = on_presence
-        self._socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.XPUB)
+        self._socket: zmq.Socket[bytes] = context().socket(zmq.XPUB)
         self._socket.set(zmq.LINGER, 0)
         self._socket.bind(url)
         asyncio.get_running_loop().add_reader(self._socket.fileno(), self._read)

@@ -1,6 +1,7 @@
 """Keeping a machine fit for work, and saying whether it is."""
 
 import asyncio
+import os
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -10,6 +11,12 @@ from ..core.messages import Welcome
 from .services import Services
 
 _HEALTHY_INTERVAL, _AILING_INTERVAL = 30.0, 3.0
+_NOT_ROOT = Finding(
+    subject="Account",
+    level="error",
+    text="This agent is not root, so it cannot run kernels as their owners.",
+    fix="Run `jupyter slots agent` as root, and give `serve` the option --no-local-agent.",
+)
 
 
 class Upkeep:
@@ -17,17 +24,19 @@ class Upkeep:
 
     def __init__(self, services: Services, is_in_use: Callable[[str], bool]) -> None:
         self._services, self._is_in_use = services, is_in_use
-        self._ready = False
+        self._ready = self._lacks_root = False
         self._unpulled: dict[str, Finding] = {}
 
     def offer(self) -> Offer:
         offer = self._services.runtimes.describe(self._services.machine.offer())
         unpulled = [found for image, found in self._unpulled.items() if image not in offer.images]
         own = {"address": self._services.address, "ready": self._ready}
-        return offer.model_copy(update=own | {"findings": offer.findings + unpulled})
+        findings = [*offer.findings, *unpulled, *([_NOT_ROOT] if self._lacks_root else [])]
+        return offer.model_copy(update=own | {"findings": findings})
 
     async def prepare(self, welcome: Welcome) -> None:
         machine = self._services.machine
+        self._lacks_root = welcome.many_users and os.geteuid() != 0
         if set(welcome.down_cores) != machine.host.down_cores:
             await asyncio.to_thread(machine.set_down_cores, welcome.down_cores)
         if not self._ready:

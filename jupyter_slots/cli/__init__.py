@@ -57,7 +57,9 @@ def _run(name: str, argv: list[str]) -> int:
     command = importlib.import_module(f".{name}", __name__)
     summary = _COMMANDS[name]
     parser = argparse.ArgumentParser(
-        prog=f"jupyter slots {name}", description=f"{summary[0].upper()}{summary[1:]}."
+        prog=f"jupyter slots {name}",
+        description=f"{summary[0].upper()}{summary[1:]}.",
+        allow_abbrev=False,  # A later option would break it, and a script's own may look like one.
     )
     command.add_arguments(parser)
     traits, argv = split_traits(argv) if parser.get_default("takes_traits") else ([], argv)

@@ -12,6 +12,7 @@ from traitlets import TraitError
 
 from ..core.errors import ForbiddenError, InvalidError
 from ..core.joining import TOKEN_VARIABLE, Token
+from ..core.processes import allow_many_files
 from . import machines
 from .config import add_config_arguments, load_config
 
@@ -83,8 +84,10 @@ def _enrol(settings: "AgentConfig", args: argparse.Namespace, token: Token | Non
             "then join again with a new token."
         )
     remembered["tls_waived"] = args.no_tls or remembered.get("tls_waived", False)
+    if "address" in settings.config.AgentConfig:
+        remembered["given_address"] = settings.address
     enrolment = Enrolment.model_validate(remembered).directed(url, token)
-    settings.address = settings.address or enrolment.own_address() or enrolment.address
+    settings.address = enrolment.given_address or enrolment.own_address() or enrolment.address
     return enrolment.model_copy(update={"address": settings.address})
 
 
@@ -93,6 +96,7 @@ async def _serve(settings: "AgentConfig", enrolment: "Enrolment", token: Token |
     from ..agent.kinds import make_agent
     from ..agent.link import Link
 
+    allow_many_files()
     agent = make_agent(settings, personal=False)
     await agent.start()
     linked = asyncio.create_task(Link(agent, enrolment, token, settings.state_path).run())

@@ -1,6 +1,7 @@
 """Traits for the commands that run a process: `jupyter_slots_config` files and `--Class.trait`."""
 
 import argparse
+import os
 import re
 from pathlib import Path
 
@@ -42,7 +43,8 @@ def load_config(args: argparse.Namespace) -> Config:
         path
         for folder in reversed(jupyter_config_path())
         for suffix in ("py", "json")
-        if (path := Path(folder, f"jupyter_slots_config.{suffix}")).is_file()
+        # Unlike `Path.is_file`, this passes over a home that a service may not enter.
+        if os.path.isfile(path := Path(folder, f"jupyter_slots_config.{suffix}"))
     ]
     config = Config()
     for path in [*found, *([args.config] if args.config else [])]:

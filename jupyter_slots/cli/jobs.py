@@ -6,6 +6,7 @@ import shutil
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
+from string import Template
 
 from jupyter_client.kernelspec import KernelSpecManager, NoSuchKernel
 
@@ -43,15 +44,16 @@ def work_for(words: list[str], output: Path | None) -> Work:
         return _notebook(path.absolute(), output)
     if output is not None:
         raise InvalidError("--output is for notebooks. `jupyter slots logs` prints other output.")
+    python = shutil.which("python") or sys.executable
     if suffix == ".py" and path.is_file():
-        return Work(path.name, ["python", "-u", *words], Path.cwd())
+        return Work(path.name, ["python", "-u", *words], Path.cwd(), python)
     if suffix in _INTERPRETERS and path.is_file():
         runs_itself = os.access(path, os.X_OK)
         start = [str(path.absolute())] if runs_itself else [_INTERPRETERS[suffix], words[0]]
         return Work(path.name, [*start, *words[1:]], Path.cwd())
     if suffix in (".py", *_INTERPRETERS) and not shutil.which(words[0]):
         raise InvalidError(f"There is no file {path}. Check its name and folder.")
-    return Work(path.name, words, Path.cwd(), python=shutil.which("python") or sys.executable)
+    return Work(path.name, words, Path.cwd(), python)
 
 
 def _notebook(path: Path, output: Path | None) -> Work:
@@ -79,7 +81,10 @@ def _notebook(path: Path, output: Path | None) -> Work:
         kernel_argv=[] if is_ipykernel else argv,
         spec=SpecChoice.read(kernel.config or {}, f"The config in {kernel.folder}/kernel.json"),
         saved=Choice.read(metadata.get("slots") or {}, f"metadata.slots in {path.name}"),
-        variables=dict(kernel.plain.get("env", {})),
+        variables={
+            name: Template(str(value)).safe_substitute(os.environ)
+            for name, value in kernel.plain.get("env", {}).items()
+        },
         notebook=str(path)[-640:],
         output=output,
     )

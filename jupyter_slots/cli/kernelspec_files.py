@@ -43,7 +43,8 @@ class Kernelspec:
         spec = {**self.plain, "metadata": dict(self.plain.get("metadata", {}))}
         if launcher:
             spec["metadata"][_LAUNCHER] = {"argv": spec.get("argv", []), "config": self.config}
-            module = [sys.executable, "-m", "jupyter_slots_provisioner"]
+            # With -P, a file beside the notebook cannot shadow what the launcher imports.
+            module = [sys.executable, "-P", "-m", "jupyter_slots_provisioner"]
             spec["argv"] = [*module, str(target), "{connection_file}"]
         else:
             stanza = {"provisioner_name": "slots", "config": self.config}

@@ -4,11 +4,15 @@ It travels as text and needs only what ipykernel brings, since an image or a use
 may have neither nbclient nor this package.
 """
 
+import sys
+
+if __name__ == "__main__":
+    sys.path[:] = [path for path in sys.path if path]  # The user's files must not shadow imports.
+
 import json
 import os
 import queue
 import re
-import sys
 import tempfile
 import time
 from typing import Any
@@ -135,5 +139,4 @@ if __name__ == "__main__":
 
     # A time limit or a cancel then leaves the outputs so far.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
-    sys.path[:] = [path for path in sys.path if path]  # The user's files must not shadow imports.
     sys.exit(main(*sys.argv[1:]))

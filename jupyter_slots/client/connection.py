@@ -68,7 +68,7 @@ class Connection:
         self._secret_key = secret_key or _variable("JUPYTER_SLOTS_SECRET_KEY")
         self.url = url or (None if state_dir else _variable("JUPYTER_SLOTS_URL")) or None
         self._hub_token = ""
-        if self.url and not self._access_key:
+        if self.url and (hub_token or not self._access_key):
             self._hub_token = hub_token or _variable("JUPYTERHUB_API_TOKEN")
         self._targets: tuple[Target, ...] = ()
 

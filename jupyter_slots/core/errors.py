@@ -22,6 +22,12 @@ class UnauthenticatedError(SlotsError):
     code, http_status = "unauthenticated", 401
 
 
+class DeactivatedError(UnauthenticatedError):
+    """The caller may no longer use the site, and their sessions have been ended."""
+
+    code = "deactivated"
+
+
 class ForbiddenError(SlotsError):
     """The caller may not do this."""
 
@@ -65,5 +71,5 @@ class UnavailableError(SlotsError):
 
 
 def error_from_code(code: str, message: str) -> SlotsError:
-    kinds = {kind.code: kind for kind in SlotsError.__subclasses__()}
-    return kinds.get(code, SlotsError)(message)
+    kinds: list[type[SlotsError]] = [*SlotsError.__subclasses__(), DeactivatedError]
+    return next((kind for kind in kinds if kind.code == code), SlotsError)(message)

@@ -121,6 +121,8 @@ class Welcome(Message):
     heartbeat_interval: float
     images: list[str] = []
     """To pull before taking work."""
+    many_users: bool = False
+    """Kernels will run under several uids."""
     down_cores: list[int] = []
 
 

@@ -70,6 +70,8 @@ class KernelPlan(Message):
     catalogued: bool = False
     """An admin named this host environment, so it is mounted read-only with a writable layer.
     At a shared site nothing is mounted, read or run on the host for any other `argv`."""
+    any_python: bool = False
+    """`argv` begins with the manager's Python. A machine that lacks it uses its agent's."""
     bootstrap: str | None = None
     """A shell script that runs in the container, as the owner, before the first start."""
     container_options: dict[str, Any] = {}

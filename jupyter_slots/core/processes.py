@@ -1,13 +1,17 @@
 """Naming a process so that another on the same machine can prove it dead."""
 
 import os
+import resource
 import socket
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 import psutil
 
 from .requests import ClientProcess
+
+_MANY_FILES = 65_536
 
 
 @cache
@@ -44,3 +48,12 @@ def is_alive(client: ClientProcess) -> bool | None:
         return same and process.status() != psutil.STATUS_ZOMBIE
     except psutil.Error:
         return None
+
+
+def allow_many_files() -> None:
+    """A shell's usual 1,024 would do for only some fifty kernels, or a thousand agents."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _MANY_FILES if hard == resource.RLIM_INFINITY else min(hard, _MANY_FILES)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        with suppress(ValueError, OSError):  # macOS has a lower ceiling than it reports
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

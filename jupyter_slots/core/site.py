@@ -18,6 +18,7 @@ DEFAULT = "default"
 HUB = "jupyterhub"
 """Who manages the users and groups that were made on first sight."""
 MAX_ENTRIES = 20_000
+MAX_NAMES = 1000
 MAX_PENDING = 100_000
 LOWEST_ID = 500
 NOBODY = (65534, 65535)
@@ -89,7 +90,7 @@ def _check_uid(number: int) -> int:
 
 
 EntryName = Annotated[Name, AfterValidator(_check_name), BeforeValidator(_number_as_text)]
-Names = Annotated[list[EntryName], Field(max_length=1000), BeforeValidator(_as_list)]
+Names = Annotated[list[EntryName], Field(max_length=MAX_NAMES), BeforeValidator(_as_list)]
 Count = Annotated[int, Field(ge=0, le=MAX_PENDING), BeforeValidator(_not_a_flag)]
 Weight = Annotated[float, Field(ge=0.001, le=1000)]
 Uid = Annotated[int, Field(lt=2**31), AfterValidator(_check_uid)]

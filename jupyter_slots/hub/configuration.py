@@ -54,8 +54,11 @@ def setup(
     variables = {"JUPYTER_SLOTS_URL": url} | ({HIDE_VARIABLE: "1"} if hide_unscheduled else {})
     # A spawner's own section replaces the general one's values, so each gets the additions.
     sections = {"Spawner", *(name for name in c if name.endswith("Spawner"))}
+    # The Hub reads this role only while no spawner names its servers' scopes.
+    roles = {role.get("name"): role for role in hub.load_roles}
+    scopes = roles.get("server", {}).get("scopes", _SERVER_SCOPES)
     for name in sections:
-        _extend(c[name], variables, everything=name == "Spawner")
+        _extend(c[name], variables, scopes, everything=name == "Spawner")
     if spawner:
         hub.spawner_class = "slots"
         hub.setdefault("cleanup_servers", False)
@@ -108,10 +111,12 @@ def _with_our_roles(roles: list[dict[str, Any]]) -> list[dict[str, Any]]:
     ]
 
 
-def _extend(section: Config, variables: dict[str, str], *, everything: bool) -> None:
+def _extend(
+    section: Config, variables: dict[str, str], server_scopes: list[str], *, everything: bool
+) -> None:
     if everything or "environment" in section:
         section.environment = {**_value(section, "environment", {}), **variables}
-    defaults = {"server_token_scopes": _SERVER_SCOPES, "oauth_client_allowed_scopes": []}
+    defaults = {"server_token_scopes": server_scopes, "oauth_client_allowed_scopes": []}
     for name, default in defaults.items():
         if everything or name in section:
             section[name] = _with_access(_value(section, name, list(default)))

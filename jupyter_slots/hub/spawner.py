@@ -13,7 +13,14 @@ from traitlets import List, Unicode, default
 
 from ..client import Client, SessionRequest
 from ..client.choices import Choice
-from ..core.errors import InvalidError, NotFoundError, SlotsError, UnavailableError
+from ..core.errors import (
+    DeactivatedError,
+    InvalidError,
+    NotFoundError,
+    SlotsError,
+    UnauthenticatedError,
+    UnavailableError,
+)
 from ..core.fields import describe_problems
 from ..core.hub import ACCESS_SCOPE, SERVER_PORT, ServerRequest
 from ..core.slots import GPU_SLOTS
@@ -126,9 +133,11 @@ class SlotsSpawner(Spawner):  # type: ignore[misc]
             return 0
         try:
             session = await self._ask(lambda c: c.session(self.session_id), patience=0)
-        except NotFoundError:
+        except (NotFoundError, DeactivatedError):
             return 0
         except SlotsError as error:
+            if isinstance(error, UnauthenticatedError):
+                self._client = None  # Its token may have been revoked.
             self.log.info("Taking %s to be running still. %s", self._log_name, error)
             return None
         if not session.status.finished:

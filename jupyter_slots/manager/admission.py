@@ -36,7 +36,7 @@ def admit(
     _check(request)
     if server is not None and (request.kind != "batch" or request.kernels > 1 or request.into):
         raise InvalidError("session: a server is one batch command, with slots of its own.")
-    admitted = manager.tenancy.resolve(caller, request)
+    admitted = manager.tenancy.resolve(caller, request, server=server is not None)
     after = _dependencies(manager, caller, request)
     session = SessionRow(
         id=request.id,

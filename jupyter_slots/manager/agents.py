@@ -178,6 +178,7 @@ class Agents:
         message = Welcome(
             heartbeat_interval=self._manager.config.heartbeat_interval,
             images=self._manager.tenancy.images_to_pull(agent.row.scaling_group),
+            many_users=self._manager.tenancy.has_many_users,
             down_cores=agent.row.down_cores,
         )
         self.send(agent.row.name, message)

@@ -2,6 +2,7 @@
 
 import json
 import random
+import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -64,6 +65,8 @@ def plan_of(manager: "Manager", kernel: KernelRow) -> KernelPlan:
     session = kernel.session
     spec = session.spec
     variables, key = secrets_of(manager, session)
+    if host := manager.agents.by_name[kernel.agent].kernels.get(kernel.inside or ""):
+        variables = secrets_of(manager, host.session)[0] | variables
     size = kernel.resize or kernel
     published = {} if spec.server is None else {"ports": {f"{SERVER_PORT}/tcp": session.port}}
     return KernelPlan(
@@ -85,6 +88,7 @@ def plan_of(manager: "Manager", kernel: KernelRow) -> KernelPlan:
         argv=spec.argv,
         resource_dir=spec.resource_dir,
         catalogued=spec.catalogued,
+        any_python=spec.catalogued and spec.argv[0] == sys.executable,
         bootstrap=spec.bootstrap,
         container_options=spec.container_options | published,
         identity=spec.identity,

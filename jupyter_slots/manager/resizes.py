@@ -52,6 +52,9 @@ class Resizes:
             if kernel.resize.slots != slots:
                 raise ConflictError("Another resize is under way. Try again in a moment.")
         elif slots == kernel.slots:
+            if preset is not None:
+                session.spec = session.spec.model_copy(update={"preset": preset})
+                self._manager.sessions.touch(session)
             return None
         elif refusal := self._begin(kernel, slots, preset):
             raise ConflictError(refusal)

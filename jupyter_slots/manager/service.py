@@ -61,6 +61,7 @@ class Service:
         self._manager: Manager | None = None
         self._engine = make_engine(config.database_url)
         self._connection = ExitStack()
+        self._closing = False
         self._next_try, self._last_complaint, self._why_not = 0.0, "", _NO_STATE
         self._readers = asyncio.Semaphore(_MOST_READERS)
         self._links: set[Link] = set()
@@ -79,10 +80,13 @@ class Service:
         self._thread.start()
 
     async def close(self) -> None:
+        self._closing = True
         self._calls.put(None)
         await asyncio.to_thread(self._thread.join)
 
     async def run(self, work: Callable[[Manager], T], *, writes: bool = True) -> T:
+        if self._closing:  # No thread would answer.
+            raise UnavailableError("The manager is stopping. Try again in a moment.")
         if self._calls.qsize() > _LONGEST_QUEUE:
             raise UnavailableError("The manager is overloaded. Try again in a moment.")
         self._pass_on_heard()

@@ -20,7 +20,7 @@ from ..core.discovery import RunningManager, announce, find_manager, withdraw
 from ..core.errors import ConflictError, UnavailableError
 from ..core.joining import SOCKET_PATH
 from ..core.paths import make_private_dir
-from ..core.processes import is_alive, this_process
+from ..core.processes import allow_many_files, is_alive, this_process
 from ..core.signing import API_PREFIX, MAX_BODY
 from ..manager.config import ManagerConfig
 from ..manager.manager import Manager
@@ -45,6 +45,7 @@ class AlreadyRunningError(ConflictError):
 
 async def serve(config: Config, *, personal: bool) -> None:
     """Run until SIGTERM or SIGINT, or until a personal site falls idle. Kernels run on."""
+    allow_many_files()
     settings = ManagerConfig(config=config, personal=personal)
     options = ServeConfig(config=config)
     state_dir = Path(settings.state_dir)

@@ -172,7 +172,9 @@ def _read_segment(text: str) -> str:
 
 def _read_query(model: type[BaseModel], query: str) -> BaseModel:
     try:
-        pairs = parse_qsl(query, max_num_fields=_MOST_QUERY_FIELDS)
+        pairs = parse_qsl(query, keep_blank_values=True, max_num_fields=_MOST_QUERY_FIELDS)
     except ValueError:
         raise InvalidError(f"A query may have {_MOST_QUERY_FIELDS} fields at most.") from None
-    return model.model_validate(dict(pairs))
+    # A blank filter is no filter, but a blank switch such as `dry_run` must not pass for "no".
+    switches = {name for name, field in model.model_fields.items() if field.annotation is bool}
+    return model.model_validate({name: text for name, text in pairs if text or name in switches})

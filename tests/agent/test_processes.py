@@ -1,6 +1,7 @@
 """The process runtime, and the choice between it and Docker."""
 
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -128,3 +129,13 @@ def test_the_watchdog_finds_a_kernel_that_was_forked_after_a_restart(make_site):
     with site.client(plan := site.restart(plan)) as client:
         client.send("import time; held = b'x' * 400 * 2**20; time.sleep(600)")
         assert site.reach(plan, Phase.EXITED).exit.cause == Cause.OUT_OF_MEMORY
+
+
+def test_a_job_can_be_interrupted_although_its_agent_ignores_sigint(make_site):
+    before = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        site = make_site(runtime="process")
+        exit = site.end(site.shell("kill -INT $$"))
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert exit.code == 130

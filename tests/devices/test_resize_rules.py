@@ -1,5 +1,6 @@
 """What may change under a running kernel, and when one that may grow is held."""
 
+import signal
 from decimal import Decimal
 
 import pytest
@@ -122,3 +123,15 @@ def test_after_a_refusal_it_asks_again_at_the_limit_and_only_then_lets_go(tmp_pa
     assert kernel.use(910, now=PATIENCE) == "max"
     assert [kernel.use(size, now=PATIENCE) for size in (910, 920, 500)] == ["max", "max", "900"]
     assert kernel.asked == [(0, 810), (0, 910)]
+
+
+def test_a_kernel_stopped_by_signal_goes_on_although_its_use_fell_meanwhile(tmp_path, monkeypatch):
+    monkeypatch.setattr(Cgroup, "set_memory", lambda *_: False)
+    signals = []
+    monkeypatch.setattr(CgroupBrake, "_signal", lambda _, number: signals.append(number))
+    kernel = GrowingUnderV2(tmp_path)
+    for size in (910, 300):
+        kernel.use(size)
+    assert signals[-1] == signal.SIGSTOP
+    kernel.growth.refuse("0" * 32)
+    assert signals[-1] == signal.SIGCONT

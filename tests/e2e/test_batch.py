@@ -43,8 +43,10 @@ def test_a_notebook_runs_at_its_saved_size_and_keeps_outputs_up_to_an_error(site
         new_code_cell("print('never')"),
     ]
     save(site, "my work.ipynb", *cells, slots={"slots": {"mem": "700M"}})
+    (shadow := site.home / "random.py").write_text("raise SystemExit('a file of the user')")
     original = (site.home / "my work.ipynb").read_bytes()
-    done = site.cli("submit", "--wait", "my work.ipynb", check=False)
+    done = site.cli("submit", "--wait", site.home / "my work.ipynb", check=False, cwd=site.folder)
+    shadow.unlink()
     assert done.returncode == 1
     assert done.stdout.startswith("é\n42\n")
     assert "ZeroDivisionError" in done.stdout
@@ -84,6 +86,13 @@ def test_a_task_is_held_and_then_runs_inside_the_session_of_that_name(site):
     said = site.cli("logs", json.loads(task)["id"]).stdout
     again = ["sh", "-c", "until [ -s host ]; do sleep 0.1; done; cat host"]
     assert site.cli("submit", "--wait", "--into=pilot", "--", *again).stdout == said
+
+
+def test_a_task_has_the_python_and_the_variables_of_its_session(site):
+    (site.home / "fit.py").write_text("import os, sys; print(sys.prefix, os.environ['WORD'])")
+    site.cli("submit", "--name=worker", "--env=WORD=hi", "--", "sleep", "600")
+    done = site.cli("submit", "--wait", "--into=worker", "fit.py", "--p", "0.5")
+    assert done.stdout == f"{sys.prefix} hi\n"
 
 
 def test_each_of_several_kernels_knows_its_place(site):
@@ -132,3 +141,17 @@ def test_a_notebooks_kernelspec_gives_its_size_and_its_wrapper(tmp_path, monkeyp
     nbformat.write(notebook, tmp_path / "a.ipynb")
     work = work_for([str(tmp_path / "a.ipynb")], None)
     assert (work.python, work.kernel_argv, work.spec.preset) == (sys.executable, argv, "large")
+
+
+def test_a_script_takes_the_active_python_and_a_kernelspec_its_variables(tmp_path, monkeypatch):
+    (tmp_path / "python").touch(mode=0o755)
+    (tmp_path / "train.py").touch()
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert work_for([str(tmp_path / "train.py")], None).python == str(tmp_path / "python")
+
+    monkeypatch.setenv("JUPYTER_DATA_DIR", str(tmp_path))
+    spec = {"argv": ["python"], "display_name": "ml", "env": {"PATH": "/opt/ml:${PATH}"}}
+    Kernelspec(spec, config={}).write(tmp_path / "kernels/ml", launcher=False)
+    notebook = new_notebook(metadata={"kernelspec": {"name": "ml", "display_name": "ml"}})
+    nbformat.write(notebook, tmp_path / "a.ipynb")
+    assert work_for([str(tmp_path / "a.ipynb")], None).variables == {"PATH": f"/opt/ml:{tmp_path}"}

@@ -3,6 +3,7 @@ import asyncio
 import pytest
 from traitlets.config import Config
 
+from jupyter_slots.client.connection import Connection
 from jupyter_slots.core.errors import InvalidError
 from jupyter_slots.core.hub import ACCESS_SCOPE
 from jupyter_slots.core.site_views import CheckedPreset, PresetCheck
@@ -55,3 +56,15 @@ def test_a_token_left_at_another_users_server_acts_for_nobody():
     visitor = {"kind": "user", "name": "boss", "admin": True, "session_id": "s", "scopes": scopes}
     with pytest.raises(Exception, match="another user's server"):
         _bearer_of(visitor, "token")
+
+
+def test_the_scopes_of_a_changed_server_role_are_kept(tmp_path):
+    c = Config()
+    c.JupyterHub.load_roles = [{"name": "server", "scopes": ["inherit"]}]
+    setup(c, state_dir=tmp_path)
+    assert c.Spawner.server_token_scopes == ["inherit", ACCESS_SCOPE]
+
+
+def test_a_given_token_wins_over_a_keypair_in_the_environment(monkeypatch):
+    monkeypatch.setenv("JUPYTER_SLOTS_ACCESS_KEY", "an-admins")
+    assert Connection("http://127.0.0.1:1", hub_token="a-users")._hub_token == "a-users"

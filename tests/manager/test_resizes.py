@@ -80,3 +80,20 @@ def test_a_kernel_grows_up_to_its_quota_and_is_then_told_why_not(bench):
     message = bench.client.session(session.id).kernels[0].exit.message
     assert "(limit 3 GiB). It could not grow." in message
     assert "quota" in message
+
+
+def test_a_preset_that_promises_another_gpu_or_more_shared_memory_needs_a_new_kernel(bench):
+    size = {"slots": {"cpu": 1, "mem": "1G", "gpu": 1}}
+    presets = {
+        "t4": size | {"gpu_models": ["T4"]},
+        "either": size | {"gpu_models": ["T4", "A100"]},
+        "a100": size | {"gpu_models": ["A100"]},
+        "loader": size | {"shared_memory": "512M"},
+    }
+    bench.client.apply({"presets": presets})
+    bench.add_agent(gpus=1)
+    session = bench.until(bench.submit(preset="t4"), "RUNNING")
+    for preset, part in {"a100": "GPU models", "loader": "shared memory"}.items():
+        with pytest.raises(ConflictError, match=part):
+            bench.client.resize(session.id, preset=preset)
+    assert bench.client.resize(session.id, preset="either").preset == "either"

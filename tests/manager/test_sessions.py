@@ -11,6 +11,7 @@ from jupyter_slots.core.errors import (
     NotFoundError,
     RefusedError,
     SlotsError,
+    UnavailableError,
 )
 from jupyter_slots.core.messages import Exit, Forget, Interrupt, Phase, Progress, Stop
 from jupyter_slots.core.statuses import Cause
@@ -292,3 +293,10 @@ def test_following_a_job_gives_its_status_although_its_log_is_gone(bench, capsys
     agent.disconnect()
     assert logs.follow_logs(bench.client, session.id) == 5
     assert "status 5. The log is on node-1, which is not connected" in capsys.readouterr().err
+
+
+def test_a_call_to_a_stopped_manager_is_refused_and_not_left_waiting(bench):
+    stopped = bench.service
+    bench.restart()
+    with pytest.raises(UnavailableError, match="stopping"):
+        bench._await(stopped.run(lambda manager: None))

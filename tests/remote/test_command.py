@@ -1,7 +1,15 @@
-import pytest
+import errno
+import os
+from argparse import Namespace
 
+import pytest
+from traitlets.config import Config
+
+from jupyter_slots.agent.config import AgentConfig
 from jupyter_slots.agent.enrolment import Enrolment
 from jupyter_slots.cli import main
+from jupyter_slots.cli.agent import _enrol
+from jupyter_slots.cli.config import load_config
 
 TOKEN = f"slots.{'0' * 32}"
 
@@ -36,3 +44,28 @@ def test_a_machine_that_has_joined_cannot_just_change_its_name(tmp_path, capsys)
     (tmp_path / "enrolment.json").write_text("{")
     assert main(["agent", "--state-dir", str(tmp_path)]) == 1
     assert "is damaged" in capsys.readouterr().err
+
+
+def test_a_given_address_is_remembered(tmp_path):
+    known = Enrolment(name="gpu-01", scaling_group="default", secret="s")
+    known.directed("https://localhost:1", None).save(tmp_path)
+
+    def address_after(**traits):
+        settings = AgentConfig(config=Config(AgentConfig={"state_dir": str(tmp_path), **traits}))
+        _enrol(settings, Namespace(manager=None, no_tls=False), None).save(tmp_path)
+        return settings.address
+
+    assert [address_after(address="gpu1.lab.org"), address_after()] == ["gpu1.lab.org"] * 2
+    assert address_after(address="") == "localhost"
+
+
+def test_a_home_that_cannot_be_entered_is_passed_over(monkeypatch):
+    def refuse(path, stat=os.stat, **options):
+        if "jupyter_slots_config" in str(path):
+            raise PermissionError(errno.EACCES, "Permission denied")
+        return stat(path, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "stat", refuse)
+        config = load_config(Namespace(config=None, traits=["--A.b=c"]))
+    assert config == {"A": {"b": "c"}}

@@ -194,3 +194,34 @@ def test_agents_hear_of_images_to_pull(bench):
     bench.client.put("eager", Environment(image="eager", pull=True))
     bench.run(lambda manager: None)
     assert [m.images for m in agent.received if isinstance(m, Welcome)] == [[], ["eager"]]
+
+
+def test_closing_a_scaling_group_ends_only_what_can_run_nowhere_else(bench, share):
+    bench.add_agent(cpu=1)
+    bench.add_agent("gpu-1", gpus=1, scaling_group="gpu", cpu=1)
+    site = {"users": {"student01": {"scaling_groups": ["gpu"]}}, "scaling_groups": {"gpu": {}}}
+    user = share(**site)["student01"]
+    on_gpu, on_default = (bench.until(bench.submit(user), "RUNNING") for _ in range(2))
+    anywhere, needs_gpu = bench.submit(user), bench.submit(user, slots={"gpu": 1})
+    closing = bench.client.apply(site | {"scaling_groups": {"gpu": {"active": False}}})
+    assert closing.effects == ["Ends 1 waiting session of student01."]
+    assert "closed the scaling group 'gpu'" in bench.until(needs_gpu, "CANCELLED").reason
+    bench.until(user.cancel(on_gpu.id), "TERMINATED")
+    assert user.session(anywhere.id).status == "PENDING"
+    user.cancel(on_default.id)
+    assert bench.until(anywhere, "RUNNING").scaling_group == "default"
+
+
+@pytest.mark.parametrize("query", ["dry_run", "dry_run="])
+def test_a_blank_dry_run_changes_nothing(bench, query):
+    bench.client.put("student01", User())
+    assert send(bench.client, "PUT", f"/site?{query}", {})[0] == 400
+    assert list(bench.client.site().users) == ["student01"]
+    assert send(bench.client, "GET", "/sessions?user=&finished=")[0] == 200
+
+
+def test_agents_hear_when_they_will_need_root(bench):
+    agent = bench.add_agent()
+    bench.client.put("student01", User())
+    bench.run(lambda manager: None)
+    assert [m.many_users for m in agent.received if isinstance(m, Welcome)] == [False, True]

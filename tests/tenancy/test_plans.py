@@ -235,3 +235,12 @@ def test_an_environment_bounds_growth_and_resizing(bench, share, plan):
     wait_for(lambda: user.session(id).status == "RUNNING")
     with pytest.raises(RefusedError, match="takes at most 4 GiB"):
         user.resize(id, preset="large")
+
+
+def test_no_user_is_given_the_uid_of_anothers_system_account(monkeypatch, tmp_path):
+    monkeypatch.setattr(system, "find_name", {1001: "student01"}.get)
+    with Bench(tmp_path) as bench:
+        bench.client.put("student01", User())
+        with pytest.raises(InvalidError, match="the system's account 'student01'"):
+            bench.client.put("guest", User(uid=1001))
+        bench.client.put("student01", User(uid=1001))

@@ -31,7 +31,10 @@ class Job:
         self._sent_on: int | None = None
 
     def state(self) -> JobState:
-        if ended := re.fullmatch(r"([0-9]{1,3}) ([0-9]{1,9})\n", self._read("exit") or ""):
+        if (status := self._read("exit")) == "":
+            names = self.supervisor.folder.names(prefix := f"{self._name}.exit ")
+            status = next((f"{name.removeprefix(prefix)}\n" for name in names), "")
+        if ended := re.fullmatch(r"([0-9]{1,3}) ([0-9]{1,9})\n", status or ""):
             return JobState(True, int(ended[1]), int(ended[2]), self._read("failed"))
         return JobState(self._read("started") is not None)
 

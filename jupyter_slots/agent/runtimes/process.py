@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -155,11 +156,19 @@ class ProcessRuntime(Runtime):
                 cwd="/",
                 env={"PATH": path, _MARK: plan.kernel_id},
                 start_new_session=True,
-                preexec_fn=_orphan_adopter(),
+                preexec_fn=partial(_prepare_child, _orphan_adopter()),
                 **account,
             )
         self._children[plan.kernel_id] = child
         return child.pid
+
+
+def _prepare_child(adopt_orphans: Callable[[], object] | None) -> None:
+    # An agent that a script started with `&` ignores these, and no shell could undo that.
+    for number in (signal.SIGINT, signal.SIGQUIT):
+        signal.signal(number, signal.SIG_DFL)
+    if adopt_orphans:
+        adopt_orphans()
 
 
 def _orphan_adopter() -> Callable[[], object] | None:

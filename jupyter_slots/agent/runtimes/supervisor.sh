@@ -26,7 +26,8 @@ run() {
         code=$?
         signal "$1" KILL
         count_oom_kills
-        echo "$code $kills" >"$folder/$1.exit"
+        # A full disk still takes a name.
+        echo "$code $kills" >"$folder/$1.exit" || true >"$folder/$1.exit $code $kills"
         echo >&3
     } 2>/dev/null | {
         {

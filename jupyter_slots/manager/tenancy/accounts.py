@@ -42,6 +42,7 @@ class Accounts:
         rows = manager.db.execute(select(AccountRow.kind, AccountRow.name, AccountRow.number))
         self._numbers = {(kind, name): number for kind, name, number in rows}
         self._accounts = system.Lookups(system.find_account)
+        self.names = system.Lookups(system.find_name)
         self._gids = system.Lookups(system.find_gid)
         self._taken = system.Lookups(system.is_taken)
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain, islice
 from typing import TYPE_CHECKING
 
@@ -11,9 +12,10 @@ from ...core.site import HUB, Site, User, noun_of
 from ...core.site_checks import Problem, find_problems, no_such, references
 from ...core.site_views import Applied, Change
 from ...core.statuses import Cause, Status
-from ...scheduler import order_names, placement_names
+from ...scheduler import Job, order_names, placement_names
 from ...store.sessions import SessionRow
 from ..callers import Caller
+from ..plans import job_of
 from .directory import Directory
 from .folders import mounts_of
 from .storage import differences, save_site
@@ -41,6 +43,8 @@ def apply_site(manager: "Manager", caller: Caller, site: Site, *, dry_run: bool)
 
 def with_entry(site: Site, kind: str, name: str, entry: Input | None) -> Site:
     """The site with one entry put in, or taken out."""
+    if isinstance(entry, User) and name in site.users:  # Only the Hub speaks for the Hub.
+        entry = entry.model_copy(update={"hub": site.users[name].hub})
     entries = {**getattr(site, kind), name: entry}
     if entry is None:
         del entries[name]
@@ -67,7 +71,10 @@ def change_site(manager: "Manager", caller: Caller, site: Site, *, dry_run: bool
         return applied
 
     manager.scheduler.configure(new.rules)  # First, as it alone can still refuse.
-    images = tenancy.images_to_pull("")
+    greeting = tenancy.images_to_pull(""), tenancy.has_many_users
+    narrowed = [
+        (s, closed) for s in manager.sessions.live.values() if (closed := _closed(manager, new, s))
+    ]
     tenancy.directory = new
     save_site(manager.db, site, changes)
     for change in changes:
@@ -77,7 +84,12 @@ def change_site(manager: "Manager", caller: Caller, site: Site, *, dry_run: bool
         tenancy.keypairs.delete_all_of(user)
     for session, reason in ended:
         manager.sessions.end(session, Cause.STOPPED, reason)
-    if tenancy.images_to_pull("") != images:
+    for session, closed in narrowed:
+        if session.status is Status.PENDING:
+            left = _without(session, closed).scaling_groups
+            session.spec = session.spec.model_copy(update={"scaling_groups": list(left)})
+            manager.scheduler.regroup(session.id, left)
+    if (tenancy.images_to_pull(""), tenancy.has_many_users) != greeting:
         for agent in manager.agents.by_name.values():
             manager.agents.welcome(agent)
     return applied
@@ -108,6 +120,18 @@ def _local_problems(manager: "Manager", site: Site) -> Iterator[Problem]:
         if holder != ("user", name) and holder[1] in getattr(site, f"{holder[0]}s"):
             text = f"{user.uid} was handed to the {holder[0]} {holder[1]!r}. Choose another."
             yield Problem(("users", name, "uid"), text)
+        elif other := _system_holder(manager, site, name):
+            text = f"{user.uid} is the uid of the system's account {other!r}. Choose another."
+            yield Problem(("users", name, "uid"), text)
+
+
+def _system_holder(manager: "Manager", site: Site, name: str) -> str | None:
+    """Another user of the site, who has from the system the uid that this one is newly given."""
+    uid, before = site.users[name].uid, manager.tenancy.directory.users.get(name)
+    if uid is None or (before and before.uid == uid) or site.settings.accounts == "range":
+        return None
+    other = manager.tenancy.accounts.names.get(uid)
+    return other if other in site.users and site.users[other].uid is None else None
 
 
 def _obstacles(
@@ -151,13 +175,10 @@ def _loss(manager: "Manager", new: Directory, session: SessionRow) -> str | None
         return "An admin deactivated its owner." if before.active else None
     if session.status is not Status.PENDING:
         return None
-    granted = [g for row in manager.tenancy.keypairs.active_of(name) for g in row.scaling_groups]
-    closed = set(session.spec.scaling_groups).difference(
-        new.scaling_groups_of(user, session.group, granted)
-    )
+    closed = _closed(manager, new, session)
     if left := sorted(set(before.groups).difference(user.groups)):
         what = f"took you out of the group {left[0]!r}"
-    elif closed:
+    elif closed and manager.scheduler.refusal(_without(session, closed)):
         what = f"closed the scaling group {min(closed)!r} to you"
     elif any(getattr(before, key) != getattr(user, key) for key in _IDENTITY):
         what = "changed your account"
@@ -166,6 +187,22 @@ def _loss(manager: "Manager", new: Directory, session: SessionRow) -> str | None
     else:
         return None
     return f"An admin {what} while it waited. Start it again."
+
+
+def _closed(manager: "Manager", new: Directory, session: SessionRow) -> set[str]:
+    """The scaling groups that the change takes from a session that waits for room."""
+    old, name = manager.tenancy.directory, session.user
+    queued = session.status is Status.PENDING and session.spec.into is None
+    if not queued or name not in old.users or name not in new.users:
+        return set()
+    granted = [g for row in manager.tenancy.keypairs.active_of(name) for g in row.scaling_groups]
+    had, has = (d.scaling_groups_of(d.users[name], session.group, granted) for d in (old, new))
+    return set(session.spec.scaling_groups).intersection(had).difference(has)
+
+
+def _without(session: SessionRow, closed: set[str]) -> Job:
+    left = tuple(name for name in session.spec.scaling_groups if name not in closed)
+    return replace(job_of(session), scaling_groups=left)
 
 
 def _folders(directory: Directory, name: str) -> set[tuple[str, bool]]:

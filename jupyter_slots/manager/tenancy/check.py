@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 def check_presets(manager: "Manager", caller: Caller, asked: CheckRequest) -> PresetCheck:
     directory, user = manager.tenancy.directory, manager.tenancy.user(caller.user)
-    group = choose_group(user, asked.group)
+    group = choose_group(directory, user, asked.group)
     environment = asked.environment or directory.default_environment
     job = Job(
         id="",
@@ -58,7 +58,7 @@ def check_presets(manager: "Manager", caller: Caller, asked: CheckRequest) -> Pr
         quotas=shown,
         remaining={name: min(q.remaining[name] for q in shown) for name in shown[0].remaining},
         group=group,
-        groups=user.groups,
+        groups=directory.chargeable_groups(user),
         scaling_groups=[
             _scaling_group(manager, name)
             for name in choose_scaling_groups(manager, caller, group, None)
@@ -88,7 +88,7 @@ class _Judge:
         try:
             check_room_to_wait(manager, caller, policy)
         except TooManyError as error:
-            self._queue_is_full = None if self._replacing else str(error)
+            self._queue_is_full = None if self._replacing or job.server else str(error)
 
     def checked(self, preset: Preset) -> CheckedPreset:
         verdict, reason = self._verdict(preset)

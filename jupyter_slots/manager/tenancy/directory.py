@@ -43,6 +43,12 @@ class Directory:
     def policy_of(self, user: User) -> Policy:
         return self.policies[user.policy]
 
+    def chargeable_groups(self, user: User) -> list[str]:
+        """A group that only the Hub knows has no limits, and must be no way around another's."""
+        written = [name for name in user.groups if not self.groups[name].managed_by]
+        limited = any(name in self.rules.groups for name in written)
+        return written if limited else user.groups
+
     def scaling_groups_of(self, user: User, group: str | None, granted: Iterable[str]) -> list[str]:
         """Those that are open to a session, the most particular grant first."""
         of_group = self.groups[group].scaling_groups if group in self.groups else []
@@ -82,6 +88,7 @@ def _with_hub(user: User, site: Site) -> User:
     known = [
         g for g in user.hub.groups if g in site.groups and site.groups[g].domain == user.domain
     ]
+    known.sort(key=lambda name: site.groups[name].managed_by is not None)  # an admin's come first
     groups = list(dict.fromkeys([*user.groups, *known]))
     return user.model_copy(
         update={"groups": groups, "active": user.active and not user.hub.removed}

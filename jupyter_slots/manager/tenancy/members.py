@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 from pydantic import TypeAdapter, ValidationError
 
-from ...core.site import HUB, EntryName, Group, Membership, User
+from ...core.errors import TooManyError
+from ...core.site import HUB, MAX_ENTRIES, MAX_NAMES, EntryName, Group, Membership, User
 from ...core.statuses import Cause
 from ..callers import Caller
 from .changes import change_site
@@ -31,13 +32,19 @@ def enrol(manager: "Manager", groups_of: Mapping[str, list[str] | None]) -> None
     users: dict[str, User] = {}
     groups: dict[str, Group] = {}
     for name, named in groups_of.items():
-        membership = Membership(groups=sorted(filter(_is_name, named or ())), removed=named is None)
+        usable = sorted(filter(_is_name, named or ()))[:MAX_NAMES]
+        membership = Membership(groups=usable, removed=named is None)
         groups |= {g: Group(managed_by=HUB) for g in membership.groups if g not in site.groups}
         entry = site.users.get(name, User(managed_by=HUB))
         if entry.hub != membership and _is_name(name):
             users[name] = entry.model_copy(update={"hub": membership})
     if users or groups:
         update = {"users": site.users | users, "groups": site.groups | groups}
+        if max(len(site.users.keys() | users), len(site.groups) + len(groups)) > MAX_ENTRIES:
+            raise TooManyError(
+                f"A site holds {MAX_ENTRIES:,} users, and as many groups. An admin can remove "
+                "those that have left the Hub, with DELETE /slots/api/v1/site/users/NAME."
+            )
         caller = Caller(tenancy.owner.name, "admin", "default", HUB)
         change_site(manager, caller, site.model_copy(update=update), dry_run=False)
 

@@ -16,6 +16,7 @@ from ...core.spec import Spec
 from ...core.statuses import Status
 from ..callers import Caller
 from .catalogue import Program, choose_program, misfit
+from .directory import Directory
 from .folders import mounts_of
 
 if TYPE_CHECKING:
@@ -34,14 +35,17 @@ class Admitted:
     notices: list[Notice] = field(default_factory=list)
 
 
-def resolve(manager: "Manager", caller: Caller, request: SessionRequest) -> Admitted:
+def resolve(
+    manager: "Manager", caller: Caller, request: SessionRequest, *, server: bool
+) -> Admitted:
     directory, personal = manager.tenancy.directory, manager.config.personal
     user = manager.tenancy.user(caller.user)
     policy = directory.policy_of(user)
     _check_policy(caller, policy, request)
     _check_length(caller, request)
-    check_room_to_wait(manager, caller, policy)
-    group = choose_group(user, request.group)
+    if not server:  # A server is where its owner would cancel the others from.
+        check_room_to_wait(manager, caller, policy)
+    group = choose_group(directory, user, request.group)
     scaling_groups = choose_scaling_groups(manager, caller, group, request.scaling_group)
 
     preset = directory.preset(request.preset or directory.default_preset)
@@ -91,12 +95,15 @@ def resolve(manager: "Manager", caller: Caller, request: SessionRequest) -> Admi
     return Admitted(spec, group, request.variables, notices)
 
 
-def choose_group(user: User, named: str | None) -> str | None:
+def choose_group(directory: Directory, user: User, named: str | None) -> str | None:
     if named is None:
         return user.groups[0] if user.groups else None
-    if named not in user.groups:
-        yours = f"Yours are: {', '.join(user.groups)}." if user.groups else "You are in none."
-        raise ForbiddenError(f"You are not in a group named {named!r}. {yours}")
+    if named not in (groups := directory.chargeable_groups(user)):
+        yours = f"Yours are: {', '.join(groups)}." if groups else "You are in none."
+        fault = (
+            "You are not in a group" if named not in user.groups else "No quota goes with the group"
+        )
+        raise ForbiddenError(f"{fault} named {named!r}. {yours}")
     return named
 
 

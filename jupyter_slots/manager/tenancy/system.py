@@ -34,6 +34,13 @@ def find_account(name: str) -> Identity | None:
     )
 
 
+def find_name(uid: int) -> str | None:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return None
+
+
 def find_gid(name: str) -> int | None:
     try:
         return grp.getgrnam(name).gr_gid

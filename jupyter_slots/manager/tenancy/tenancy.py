@@ -5,11 +5,12 @@ from decimal import Decimal
 from typing import TYPE_CHECKING
 
 from ... import __version__
-from ...core.errors import RefusedError, UnauthenticatedError
+from ...core.errors import ConflictError, DeactivatedError, RefusedError
 from ...core.requests import SessionRequest
 from ...core.signing import Signature
 from ...core.site import Site, User
-from ...core.slots import Slots
+from ...core.slots import GPU_SLOTS, Slots
+from ...core.spec import Spec
 from ...core.views import Me, Preset
 from ...scheduler import Rules
 from ...store.sessions import SessionRow
@@ -67,8 +68,12 @@ class Tenancy:
         """One who may use the site."""
         user = self.directory.users.get(name)
         if user is None or not user.active:
-            raise UnauthenticatedError(f"The user {name!r} is deactivated. Ask an admin.")
+            raise DeactivatedError(f"The user {name!r} is deactivated. Ask an admin.")
         return user
+
+    @property
+    def has_many_users(self) -> bool:
+        return len(self.directory.users) > 1 and not self._manager.config.personal
 
     def rules(self) -> Rules:
         return self.directory.rules
@@ -95,15 +100,28 @@ class Tenancy:
             default_preset=self.directory.default_preset,
         )
 
-    def resolve(self, caller: Caller, request: SessionRequest) -> Admitted:
-        return resolve(self._manager, caller, request)
+    def resolve(self, caller: Caller, request: SessionRequest, *, server: bool) -> Admitted:
+        return resolve(self._manager, caller, request, server=server)
 
     def resized(
         self, session: SessionRow, preset: str | None, slots: Mapping[str, Decimal]
     ) -> tuple[Slots, str | None]:
         """A session's new size and preset. `slots` override the preset's, or else its own."""
-        base = self.directory.preset(preset).slots if preset else session.spec.slots
-        size = Slots({**base, **slots})
+        named = self.directory.preset(preset) if preset else None
+        size = Slots({**(named or session.spec).slots, **slots})
+        if named and (part := _fixed_part(session.spec, named, size)):
+            raise ConflictError(f'"{named.name}" has {part}, which only a new kernel can get.')
         if flaw := size_refusal(self._manager, size, session.spec.environment):
             raise RefusedError(flaw)
         return size, preset
+
+
+def _fixed_part(spec: Spec, preset: Preset, size: Slots) -> str | None:
+    """What a preset promises that a running kernel may lack, whatever its slots."""
+    wanted, had = set(preset.gpu_models), set(spec.gpu_models)
+    if wanted and not GPU_SLOTS.isdisjoint(size) and not (had and had <= wanted):
+        return "its own GPU models"
+    # Where none is named, there is as much as the kernel's memory at its start.
+    if (preset.shared_memory or 0) > (spec.shared_memory or 0):
+        return "more shared memory"
+    return None
