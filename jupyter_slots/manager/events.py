@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
-from sqlalchemy import Select, func, or_, select
+from sqlalchemy import Select, func, insert, or_, select
 
 from ..core.views import Event, Page
 from ..store.sessions import EventRow, SessionRow
@@ -16,6 +16,7 @@ SESSION_EVENT = "event://jupyter-slots/session/v1"
 AGENT_EVENT = "event://jupyter-slots/agent/v1"
 
 _ANY, _PUBLIC = "events", "public events"
+_INSERT = insert(EventRow)
 
 
 def event_topics(caller: Caller) -> list[str]:
@@ -27,23 +28,30 @@ class Events:
     def __init__(self, manager: "Manager") -> None:
         self._manager = manager
         self._last_id = manager.db.scalar(select(func.max(EventRow.id))) or 0
+        self._unwritten: list[dict[str, Any]] = []
 
     def record(
         self, schema_id: str, data: dict[str, Any], session: SessionRow | None = None
     ) -> None:
         """An event about a session is for those who oversee its owner; any other is for all."""
         self._last_id += 1
-        row = EventRow(
-            id=self._last_id,
-            time=self._manager.clock.now,
-            schema_id=schema_id,
-            data=data,
-            user=session and session.user,
-            domain=session and session.domain,
-            session_id=session and session.id,
-        )
-        self._manager.db.add(row)
+        row = {
+            "id": self._last_id,
+            "time": self._manager.clock.now,
+            "schema_id": schema_id,
+            "data": data,
+            "user": session and session.user,
+            "domain": session and session.domain,
+            "session_id": session and session.id,
+        }
+        self._unwritten.append(row)
         self._manager.outbox.topics |= {_ANY, f"events of {session.user}" if session else _PUBLIC}
+
+    def write(self) -> None:
+        """All in one statement: as objects, events would be a third of a commit's work."""
+        if self._unwritten:
+            rows, self._unwritten = self._unwritten, []
+            self._manager.db.connection().execute(_INSERT, rows)
 
     def since(self, caller: Caller, after: int | None, limit: int) -> Page[Event]:
         """`next` is always set: it is where to resume."""
@@ -63,6 +71,7 @@ class Events:
         return Page(items=items, next=str(items[-1].id) if len(items) == limit else None)
 
     def _read(self, query: Select[EventRow], after: int, limit: int) -> list[Event]:
+        self.write()
         rows = self._manager.db.scalars(
             query.where(EventRow.id > after).order_by(EventRow.id).limit(limit)
         )

@@ -75,6 +75,10 @@ class Manager:
             self.sweep()
         self.schedule()
 
+    def commit(self) -> None:
+        self.events.write()
+        self.db.commit()
+
     def sweep(self) -> None:
         began = time.thread_time()
         for part in (self.agents, self.leases, self.reclaim, self.usage):

@@ -173,7 +173,7 @@ class Service:
                     migrate(connection)
                 db = Database(connection, expire_on_commit=False)
                 manager = Manager(self.config, db, Vault(Path(self.config.key_file)))
-                db.commit()
+                manager.commit()
                 self._connection = undo.pop_all()
         except DBAPIError as error:
             place = self._engine.url.set(query={})
@@ -237,7 +237,7 @@ class Service:
                 answers.append(partial(call.future.set_exception, error))
         manager.settle()
         confirm_lead(manager.db)  # Even a batch that wrote nothing may have something to say.
-        manager.db.commit()
+        manager.commit()
         outbox, manager.outbox = manager.outbox, Outbox()
         if outbox.messages or outbox.hang_ups or outbox.topics:
             self._loop.call_soon_threadsafe(self._deliver, outbox)

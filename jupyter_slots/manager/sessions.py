@@ -25,7 +25,7 @@ UNFINISHED = [status for status in Status if not status.finished]
 _UP = (Phase.RUNNING, Phase.EXITED, Phase.GONE)
 _MOST_MISPLACEMENTS = 5
 _MOST_NOTICES = 20
-_BY_ID = select(SessionRow).where(SessionRow.id == bindparam("id"))
+_NUMBER_OF = select(SessionRow.number).where(SessionRow.id == bindparam("id"))
 
 
 class Sessions:
@@ -69,8 +69,8 @@ class Sessions:
         if self._ended_since_flush:
             self._manager.db.flush()
             self._ended_since_flush = False
-        with self._manager.db.no_autoflush:
-            return self._manager.db.scalar(_BY_ID, {"id": id})
+        number = self._manager.db.connection().scalar(_NUMBER_OF, {"id": id})
+        return None if number is None else self._manager.db.get(SessionRow, number)
 
     def get(self, caller: Caller, id: str) -> SessionRow:
         session = self.lookup(id)

@@ -15,7 +15,7 @@ from tests.waiting import wait_for
 
 @pytest.fixture
 def small_disk(short_tmp):
-    need_root()
+    need_root("to mount a small disk")
     run("mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", short_tmp)
     yield short_tmp
     run("umount", "--lazy", short_tmp)
