@@ -82,8 +82,9 @@ class Leases:
         self._leases = {id: lease for id, lease in self._leases.items() if id in sessions.live}
         alive: dict[ClientProcess | None, bool | None] = {None: None}
         for session in list(sessions.live.values()):
-            ending = session.status is Status.TERMINATING or session.status.finished
-            if session.kind != "interactive" or ending:
+            if session.kind != "interactive":
+                continue
+            if session.status is Status.TERMINATING or session.status.finished:
                 continue
             client = session.client
             if client is not None and client not in alive:

@@ -78,6 +78,8 @@ class Reclaimer:
             for id in known.keys() - live.keys():
                 del known[id]
         for session in list(live.values()):
+            if session.kind != "interactive" and session.spec.time_limit is None:
+                continue
             if session.started_at is None or session.status is Status.TERMINATING:
                 continue
             threats = [self._time_limit(session), *self._disuse(session)]
