@@ -1,9 +1,10 @@
 """A class of 30 starts kernels within ten seconds, on a real JupyterHub. It needs root.
 
-    python -m benchmarks.classroom [--students 30]
+    python -m benchmarks.classroom [--students 30] [--cold]
 
 Each student has a server of their own. They start plain local kernels, and then scheduled ones, at
 the same moments. The figure is the time from the first request until the last has run a cell.
+Each round begins once the machine is at rest. With --cold the agent warms no kernels.
 """
 
 import argparse
@@ -14,6 +15,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, redirect_stdout
 
+import psutil
+
 from tests.hub.hub import Hub, HubNotebook
 from tests.hub.test_service import LOCAL_SERVERS
 from tests.testbed.machine import short_folder
@@ -22,6 +25,7 @@ from tests.waiting import wait_for
 
 TARGET = 1.8
 WITHIN = 10
+AT_REST = 25  # percent of the machine
 
 
 def lesson(hub, students, kernel):
@@ -34,6 +38,7 @@ def lesson(hub, students, kernel):
         assert HubNotebook(hub, student, id).run("print(6 * 7)").stdout == "42"
         return id, time.monotonic() - began, time.monotonic() - asked
 
+    wait_for(lambda: max(psutil.cpu_percent(1) for _ in range(3)) < AT_REST, 300)
     print(f"Starting {kernel} for each student.", file=sys.stderr)
     with ThreadPoolExecutor(len(students)) as pool:
         began = time.monotonic()
@@ -47,7 +52,10 @@ def lesson(hub, students, kernel):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--students", type=int, default=30)
-    students = [f"student{n:02}" for n in range(1, parser.parse_args().students + 1)]
+    parser.add_argument("--cold", action="store_true")
+    args = parser.parse_args()
+    students = [f"student{n:02}" for n in range(1, args.students + 1)]
+    agent = ["--CpuPlugin.overcommit=8", *["--AgentConfig.warm_kernels=0"] * args.cold]
     with ExitStack() as stack, redirect_stdout(io.StringIO()):
         folder = short_folder()
         stack.callback(shutil.rmtree, folder, ignore_errors=True)
@@ -59,7 +67,9 @@ def main():
         extra += f'c.Spawner.environment = {{"JUPYTER_RUNTIME_DIR": "{folder}/run"}}\n'
         # On TCP, thirty plain kernels that start together take each other's ports.
         extra += 'c.SimpleLocalProcessSpawner.args += ["--KernelManager.transport=ipc"]'
-        with Hub(folder, hosts[0], extra, "16G", students, overcommit=8) as hub:
+        with Hub(folder, hosts[0], extra, "16G", students, agent, args=[]) as hub:
+            # The tests' usual size is too small for a warm kernel.
+            hub.describe(presets={"small": {"slots": {"cpu": 0.5, "mem": "512M"}}})
             with ThreadPoolExecutor(4) as pool:
                 list(pool.map(hub.spawn, students))
             plain = lesson(hub, students, "python3")

@@ -10,6 +10,7 @@ from contextlib import suppress
 from ..core.errors import SlotsError
 from ..core.machine import Offer
 from ..core.messages import (
+    Expect,
     Forget,
     Heartbeat,
     Interrupt,
@@ -76,7 +77,9 @@ class Agent(BaseAgent[Kernel]):
             case Welcome():
                 self._welcome(message)
             case Run(plan=plan):
-                self._run(plan)
+                self._run(_as_here(plan))
+            case Expect(plan=plan):
+                self._spares.expect(_as_here(plan))
             case Stop(kernel_id=kernel_id):
                 kernel = self._kernels.get(kernel_id) or self._add(Record(kernel_id=kernel_id))
                 kernel.stop(exits.STOPPED)
@@ -112,8 +115,6 @@ class Agent(BaseAgent[Kernel]):
         return self._kernels[record.kernel_id]
 
     def _run(self, plan: KernelPlan) -> None:
-        if plan.any_python and not os.path.exists(plan.argv[0]):
-            plan = plan.model_copy(update={"argv": [sys.executable, *plan.argv[1:]]})
         kernel = self._kernels.get(plan.kernel_id) or self._add(Record.of(plan))
         kernel.run(plan)
         self._repeat_end(kernel)
@@ -175,6 +176,12 @@ class Agent(BaseAgent[Kernel]):
 
     def _offer(self) -> Offer:
         return self._upkeep.offer()
+
+
+def _as_here(plan: KernelPlan) -> KernelPlan:
+    if plan.any_python and not os.path.exists(plan.argv[0]):
+        return plan.model_copy(update={"argv": [sys.executable, *plan.argv[1:]]})
+    return plan
 
 
 async def _repeat(step: Callable[[], Awaitable[None]], interval: Callable[[], float]) -> None:

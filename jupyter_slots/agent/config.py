@@ -65,7 +65,7 @@ class AgentConfig(Configurable):
     ).tag(config=True)
 
     warm_kernels = Int(
-        4,
+        32,
         min=0,
         help="The most spare kernels to keep started, for whoever next asks for the same "
         "environment. 0 makes every start a cold one.",

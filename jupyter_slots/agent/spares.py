@@ -24,7 +24,8 @@ from .runtimes.supervisor import Supervisor
 from .services import Services
 
 _DELAY = 1.0  # so that making a spare does not slow the start of the kernel that it follows
-_LONGEST_RUSH = 60  # a start that hangs must not hold spares off for good
+_MOST_EACH = 4  # for one user
+_LONGEST_RUSH = 120  # a start that hangs must not hold spares off for good
 _ORPHAN_TIME = 60  # this long after its time, the spare of an agent that was killed ends itself
 
 log = logging.getLogger(__name__)
@@ -37,7 +38,13 @@ class _Spare:
     supervisor: Supervisor | None = None
     cores: list[int] = field(default_factory=list)
     surroundings: object = None
+    begun: bool = False
+    imports: Job | None = None
     claimed: bool = False
+
+    @property
+    def is_being_made(self) -> bool:
+        return self.begun and (self.imports is None or self.imports.state().code is None)
 
 
 class Spares:
@@ -66,6 +73,9 @@ class Spares:
             return
         if (likeness := _likeness(plan)) in self._spares:
             return
+        owned = [key for key, other in self._spares.items() if other.plan.user == plan.user]
+        if len(owned) >= _MOST_EACH:
+            self._drop(owned[0])
         while len(self._spares) >= config.warm_kernels:
             self._drop(next(iter(self._spares)))
         name = new_id()
@@ -130,23 +140,27 @@ class Spares:
         del self._lives[name]
 
     async def _await_calm(self, spare: _Spare) -> bool:
-        """Kernels that somebody waits for get the CPUs first. False if the spare is dropped."""
+        """Kernels that somebody waits for get the CPUs first, and then one spare at a time.
+
+        False if this one is dropped meanwhile.
+        """
         deadline = time.monotonic() + _LONGEST_RUSH
         while not await _is_set_within(spare.dropped, _DELAY):
-            if not self._is_starting() or time.monotonic() > deadline:
+            busy = any(other.is_being_made for other in self._spares.values())
+            if not (busy or self._is_starting()) or time.monotonic() > deadline:
                 return True
         return False
 
     async def _warm(self, spare: _Spare) -> None:
         services, plan = self._services, spare.plan
+        spare.begun = True
         grant = await asyncio.to_thread(services.machine.grant, plan, spare=True)
         spare.cores = grant.cores
         spare.surroundings = await services.in_pool(_surroundings, services, plan)
         supervisor, _ = await placing.place(services, plan, grant, spare.dropped, _never_pull)
         output = LiveLog(supervisor.folder, plan.kernel_id, services.config.max_log_size)
-        Job(supervisor, plan.kernel_id, 0).warm(
-            plan, output, services.config.warm_lifetime + _ORPHAN_TIME
-        )
+        spare.imports = Job(supervisor, plan.kernel_id, 0)
+        spare.imports.warm(plan, output, services.config.warm_lifetime + _ORPHAN_TIME)
         spare.supervisor = supervisor
 
     def _hand_over(self, spare: _Spare, plan: KernelPlan, grant: Grant) -> list[Notice] | None:

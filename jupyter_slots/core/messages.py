@@ -133,6 +133,13 @@ class Run(Message):
     plan: KernelPlan
 
 
+class Expect(Message):
+    """A kernel like this may be asked for soon. It is granted nothing, and gets no answer."""
+
+    type: Literal["expect"] = "expect"
+    plan: KernelPlan
+
+
 class Stop(Message):
     """End and remove this kernel. The answer is a GONE report, even if it never was here."""
 
@@ -167,7 +174,7 @@ class ReadLog(Message):
 
 
 FromAgent = Hello | Heartbeat | KernelReport | LogChunk | Pressure
-ToAgent = Welcome | Run | Stop | Forget | Interrupt | ReadLog | NoGrowth
+ToAgent = Welcome | Run | Expect | Stop | Forget | Interrupt | ReadLog | NoGrowth
 
 FROM_AGENT: TypeAdapter[FromAgent] = TypeAdapter(Annotated[FromAgent, Field(discriminator="type")])
 TO_AGENT: TypeAdapter[ToAgent] = TypeAdapter(Annotated[ToAgent, Field(discriminator="type")])

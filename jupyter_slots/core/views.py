@@ -98,6 +98,11 @@ class Attachment(Message):
     key: str = Field(repr=False)
 
 
+class Expectation(Message):
+    agent: str | None = None
+    """The one that was told, if the request could start now."""
+
+
 class Agent(Message):
     name: str
     status: AgentStatus

@@ -33,6 +33,15 @@ def admit(
         if known.user != caller.user:
             raise ConflictError("That session id is taken. Use a new, random one.")
         return known
+    session, variables = draft(manager, caller, request, server)
+    manager.sessions.add(session, variables, request.key)
+    return session
+
+
+def draft(
+    manager: "Manager", caller: Caller, request: SessionRequest, server: str | None = None
+) -> tuple[SessionRow, dict[str, str]]:
+    """The session that a request would be, and its variables. Nobody knows of it yet."""
     _check(request)
     if server is not None and (request.kind != "batch" or request.kernels > 1 or request.into):
         raise InvalidError("session: a server is one batch command, with slots of its own.")
@@ -65,8 +74,7 @@ def admit(
     )
     if request.into is None and (refusal := manager.scheduler.refusal(job_of(session))):
         raise RefusedError(refusal)
-    manager.sessions.add(session, admitted.variables, request.key)
-    return session
+    return session, admitted.variables
 
 
 def _check(request: SessionRequest) -> None:

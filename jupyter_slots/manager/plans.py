@@ -4,7 +4,7 @@ import json
 import random
 import sys
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ..core.hub import SERVER_PORT
 from ..core.plan import KernelPlan, Member
@@ -63,26 +63,39 @@ def secrets_of(manager: "Manager", session: SessionRow) -> tuple[dict[str, str],
 
 def plan_of(manager: "Manager", kernel: KernelRow) -> KernelPlan:
     session = kernel.session
-    spec = session.spec
     variables, key = secrets_of(manager, session)
     if host := manager.agents.by_name[kernel.agent].kernels.get(kernel.inside or ""):
         variables = secrets_of(manager, host.session)[0] | variables
-    size = kernel.resize or kernel
-    published = {} if spec.server is None else {"ports": {f"{SERVER_PORT}/tcp": session.port}}
-    return KernelPlan(
+    size, several = kernel.resize or kernel, session.spec.kernels > 1
+    return _plan(
+        session,
         kernel_id=kernel.id,
-        session_id=session.id,
         generation=kernel.generation,
-        kind=session.kind,
-        user=session.user,
-        personal=spec.personal,
         slots=size.slots,
         devices=size.devices,
         revision=kernel.revision,
-        may_grow=bool(spec.grow_to) and spec.kernels == 1 and kernel.inside is None,
-        shared_memory=spec.shared_memory,
         inside=kernel.inside,
-        members=[_member(manager, peer) for peer in session.kernels] if spec.kernels > 1 else [],
+        members=[_member(manager, peer) for peer in session.kernels] if several else [],
+        variables=variables,
+        key=key,
+    )
+
+
+def likely_plan(session: SessionRow, variables: dict[str, str]) -> KernelPlan:
+    """What the one kernel of a session that is only drafted would get."""
+    return _plan(session, kernel_id=session.id, slots=session.spec.slots, variables=variables)
+
+
+def _plan(session: SessionRow, **own: Any) -> KernelPlan:
+    spec = session.spec
+    published = {} if spec.server is None else {"ports": {f"{SERVER_PORT}/tcp": session.port}}
+    return KernelPlan(
+        session_id=session.id,
+        kind=session.kind,
+        user=session.user,
+        personal=spec.personal,
+        may_grow=bool(spec.grow_to) and spec.kernels == 1 and spec.into is None,
+        shared_memory=spec.shared_memory,
         port=session.port,
         image=spec.image,
         argv=spec.argv,
@@ -95,8 +108,7 @@ def plan_of(manager: "Manager", kernel: KernelRow) -> KernelPlan:
         mounts=spec.mounts,
         hidden=spec.hidden,
         cwd=spec.cwd,
-        variables=variables,
-        key=key,
+        **own,
     )
 
 

@@ -11,7 +11,7 @@ from ..core.slots import Slots
 from .demand import demand_of, to_amount, to_slots
 from .explain import Explainer
 from .group import ScalingGroup
-from .host import Entry, Grant, hold
+from .host import Entry, Grant, hold, lift
 from .intake import Intake
 from .ledger import SESSIONS, excess_of
 from .model import Decision, Explanation, Job, Level, Node, Placement, Preempt, Rules, Start
@@ -233,6 +233,15 @@ class Scheduler:
             if _is_admitted(entry, now) and any(g.would_start(entry, now, gone) for g in groups):
                 return None
             return (Explainer() if gone else self._explainer).unsent(entry, groups, now)
+
+    def likely_agent(self, job: Job, now: float) -> str | None:
+        """Where the job's first kernel would go, if it could start now."""
+        entry = self._jobs.draft(job)
+        for group in self._site.groups_of(job) if _is_admitted(entry, now) else ():
+            if grants := group.placer.place(entry):
+                lift(grants)
+                return grants[0].host.node.name
+        return None
 
     def headroom(self, job_id: str, slot: str) -> Decimal:
         """How much more of a slot each kernel of a running job could have now."""

@@ -13,6 +13,7 @@ from tornado import web
 from ..client import Client
 from ..core.errors import SlotsError, TooLargeError, TooManyError
 from ..core.signing import API_PREFIX, MAX_BODY
+from .foresight import Foresight
 from .hub_server import adapt_to_hub, owners_token
 from .lab import lab_handlers
 from .ports import ROUTE as PORT_ROUTE
@@ -24,12 +25,13 @@ _MOST_FORWARDS = 64
 
 def load_extension(serverapp: ServerApp) -> None:
     forwarding = {"client": Client(), "room": asyncio.Semaphore(_MOST_FORWARDS)}
+    foresight = Foresight(serverapp)
     routes: list[tuple[Any, ...]] = [
         (f"{API_PREFIX}/.*", ForwardHandler, forwarding),
         (PORT_ROUTE, PortHandler),
-        *lab_handlers(serverapp),
+        *lab_handlers(serverapp, foresight),
     ]
-    adapt_to_hub(serverapp)
+    adapt_to_hub(serverapp, foresight)
     app: web.Application = serverapp.web_app
     app.add_handlers(
         ".*$", [web.url(url_path_join(serverapp.base_url, path), *rest) for path, *rest in routes]

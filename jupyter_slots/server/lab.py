@@ -19,6 +19,7 @@ from tornado.websocket import WebSocketClosedError, WebSocketHandler
 from ..client.choices import Choice
 from ..core.errors import InvalidError
 from ..core.fields import Input
+from .foresight import Foresight
 from .hub_server import owners_token
 from .lab_feed import Feed
 from .lab_topics import Provisioner, provisioners
@@ -28,13 +29,15 @@ _LARGEST_MESSAGE = 128 * 1024
 _KERNEL = r"/slots/lab/kernels/([\w-]+)"
 
 
-def lab_handlers(serverapp: ServerApp) -> list[tuple[str, type[JupyterHandler], dict[str, Any]]]:
+def lab_handlers(
+    serverapp: ServerApp, foresight: Foresight
+) -> list[tuple[str, type[JupyterHandler], dict[str, Any]]]:
     @lru_cache(maxsize=16)
     def feed_for(hub_token: str | None) -> Feed:
         return Feed(serverapp.kernel_manager, Path(serverapp.root_dir), hub_token)
 
     return [
-        ("/slots/lab/updates", UpdatesHandler, {"feed_for": feed_for}),
+        ("/slots/lab/updates", UpdatesHandler, {"feed_for": feed_for, "foresight": foresight}),
         (f"{_KERNEL}/choice", ChoiceHandler, {}),
         (f"{_KERNEL}/wake", WakeHandler, {}),
     ]
@@ -49,8 +52,8 @@ class Watch(Input):
 class UpdatesHandler(WebSocketMixin, WebSocketHandler, JupyterHandler):
     """One browser tab's connection to the feed."""
 
-    def initialize(self, feed_for: Callable[[str | None], Feed]) -> None:
-        self._feed_for = feed_for
+    def initialize(self, feed_for: Callable[[str | None], Feed], foresight: Foresight) -> None:
+        self._feed_for, self._foresight = feed_for, foresight
 
     @property
     def max_message_size(self) -> int:
@@ -65,6 +68,7 @@ class UpdatesHandler(WebSocketMixin, WebSocketHandler, JupyterHandler):
         if not await ensure_async(allowed):
             raise web.HTTPError(403)
         self._feed = self._feed_for(owners_token(self))
+        self._foresight.somebody_arrived()
         await super().get()
 
     def on_message(self, message: str | bytes) -> None:

@@ -21,6 +21,7 @@ from jupyter_slots.client import Client
 from jupyter_slots.client.choices import Choice
 from jupyter_slots.core.channels import Endpoint
 from jupyter_slots.core.errors import SlotsError
+from jupyter_slots.core.views import Expectation
 
 from .front import Front
 from .host import Host, find_server
@@ -86,6 +87,17 @@ class SlotsProvisioner(KernelProvisionerBase):
         """Have a dormant kernel join the queue without waiting for a cell."""
         if self._life:
             self._loop.submit(self._life.on_demand)
+
+    async def expect(self, cwd: str) -> None:
+        """Launch nothing, but tell the manager that such a kernel is likely to be asked for."""
+
+        def tell() -> None:
+            with Client() as client:
+                request = self._order.request(client.me(), self._order.choice(), key="unused")
+                client.call("POST", "/spares", Expectation, request)
+
+        await self.pre_launch(cwd=cwd)
+        await asyncio.wrap_future(in_thread(tell))
 
     @property
     def has_process(self) -> bool:

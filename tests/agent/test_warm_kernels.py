@@ -9,7 +9,7 @@ import pytest
 
 from jupyter_slots.agent import spares
 from jupyter_slots.core.fields import new_id
-from jupyter_slots.core.messages import Heartbeat, Phase, Run
+from jupyter_slots.core.messages import Expect, Heartbeat, Phase, Run
 from jupyter_slots.core.sizes import MIB
 from jupyter_slots.core.statuses import Cause
 from tests.agent.harness import IPYKERNEL, is_running
@@ -234,3 +234,15 @@ def test_no_spare_is_made_while_a_kernel_is_still_starting(site):
     assert all(has_record(site, path.name) for path in site.state.glob("run/*"))
     site.stop(slow)
     assert warm_folders(site)
+
+
+def test_one_user_cannot_take_all_the_spares(make_site, monkeypatch):
+    monkeypatch.setattr(spares, "_MOST_EACH", 1)
+    site = make_site(runtime="process", warm_kernels=3)
+    for user, word in (("bo", "a"), ("ada", "a"), ("ada", "b"), ("ada", "c")):
+        site.send(Expect(plan=site.plan(user=user, variables={"WORD": word})))
+    made = {folder.name for folder in warm_folders(site, 2)}
+    plans = [
+        site.launch(user=user, variables={"WORD": w}) for user, w in (("bo", "a"), ("ada", "c"))
+    ]
+    assert {sandbox_of(site, plan) for plan in plans} == made

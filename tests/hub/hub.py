@@ -28,6 +28,7 @@ PRESETS = {
     "server": {"slots": {"cpu": 1, "mem": "500M"}},
     "roomy": {"slots": {"cpu": 1, "mem": "1200M"}},
 }
+FOUR_TIMES = ["--CpuPlugin.overcommit=4"]
 CONFIG = """
 from jupyter_slots.hub import setup
 c.JupyterHub.bind_url = "http://127.0.0.1:{port}"
@@ -52,17 +53,17 @@ setup(c, ip={ip!r}, port={slots_port}, args={args!r}, **{options!r})
 class Hub:
     """Use it in a `with`. `extra` is more of its configuration, and `options` go to `setup`."""
 
-    def __init__(self, folder, host, extra="", memory="3G", users=(), overcommit=4, **options):
+    def __init__(self, folder, host, extra="", memory="3G", users=(), agent=FOUR_TIMES, **options):
         self.folder, self.port, self.token = folder, free_port(), secrets.token_hex(16)
         self.url = f"http://127.0.0.1:{self.port}"
         folder.chmod(0o755)
         self.site = Site(folder / "hub", personal=False)
         self.machine = Machine(self, host, "host-1", memory)
-        self._agent_options = [f"--CpuPlugin.overcommit={overcommit}"]
+        self._agent_options = agent
         self.users = {name: {"uid": uid} for uid, name in enumerate(users, 42_001)}
         beside = Path(sys.prefix, "node_modules/.bin")
         proxy = shutil.which("configurable-http-proxy", path=beside)
-        args = ["--no-local-agent", "--ManagerConfig.hub_interval=1"]
+        args = ["--no-local-agent", *options.pop("args", ["--ManagerConfig.hub_interval=1"])]
         (self.site.home / "jupyterhub_config.py").write_text(
             CONFIG.format(
                 **{name: free_port() for name in ("hub_port", "proxy_port", "slots_port")},

@@ -13,7 +13,7 @@ from jupyter_slots.core.errors import (
     SlotsError,
     UnavailableError,
 )
-from jupyter_slots.core.messages import Exit, Forget, Interrupt, Phase, Progress, Stop
+from jupyter_slots.core.messages import Exit, Expect, Forget, Interrupt, Phase, Progress, Stop
 from jupyter_slots.core.statuses import Cause
 from jupyter_slots.manager.admission import admit
 from jupyter_slots.manager.callers import Caller
@@ -300,3 +300,16 @@ def test_a_call_to_a_stopped_manager_is_refused_and_not_left_waiting(bench):
     bench.restart()
     with pytest.raises(UnavailableError, match="stopping"):
         bench._await(stopped.run(lambda manager: None))
+
+
+def test_a_likely_request_is_passed_to_the_agent_with_room_and_holds_nothing(bench):
+    agent = bench.add_agent()
+    request = SessionRequest(argv=["kernel"], key="unused", **BIG)
+    assert bench.client.call("POST", "/spares", dict, request) == {"agent": "node-1"}
+    assert list(bench.client.sessions()) == []
+    bench.until(bench.submit(**BIG), "RUNNING")
+    assert bench.client.call("POST", "/spares", dict, request) == {"agent": None}
+
+    [expected] = [message.plan for message in agent.received if isinstance(message, Expect)]
+    own = {"kernel_id", "session_id", "key"}
+    assert expected.model_dump(exclude=own) == agent.plans[0].model_dump(exclude=own)

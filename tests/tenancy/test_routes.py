@@ -90,7 +90,12 @@ def test_only_these_changes_are_open_to_others_than_admins():
         (r.method, r.path): r.role for r in ROUTES if r.method != "GET" and r.role != "admin"
     }
     assert changes.pop(("PATCH", "/site/users/{name}")) == "domain-admin"
-    assert {path.split("/")[1] for _, path in changes} == {"sessions", "servers", "keypairs"}
+    assert {path.split("/")[1] for _, path in changes} == {
+        "sessions",
+        "servers",
+        "spares",
+        "keypairs",
+    }
 
 
 @each(lambda r: "{" in r.path and r.role != "admin" and not r.path.startswith(NOBODYS))
