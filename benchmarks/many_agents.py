@@ -31,6 +31,7 @@ from tests.testbed.machine import short_folder
 TARGET = 200
 SESSIONS_EACH = 10
 CLIENTS = 50
+AT_REST = 60  # seconds, in which each kernel's use is saved once
 JOINING_AT_ONCE = 50
 
 
@@ -120,13 +121,17 @@ def main():
         )
 
         with measured(manager) as resting:
-            time.sleep(10)
+            time.sleep(AT_REST)
         dropped = figures[0] - count
         dropped += sum(agent.status != "READY" for agent in site.client.agents(limit=1000))
         print(
             f"At rest the manager takes {resting['cpu'] / resting['seconds']:.0%} of a core and "
             f"{manager.memory_info().rss / 2**20:.0f} MiB. Agents dropped: {dropped}"
         )
+        # Heartbeats go on while sessions are admitted, of half as many kernels on average.
+        upkeep = resting["cpu"] / resting["seconds"] * filling["seconds"] / 2
+        net = 1000 * (filling["cpu"] - upkeep) / sessions
+        print(f"Less half of that upkeep, a session took {net:.1f} ms.")
     met = rate >= TARGET and not dropped
     print(f"The target of {TARGET} a second with no agent dropped is {'met' if met else 'MISSED'}.")
     return 0 if met else 1

@@ -13,7 +13,16 @@ from typing import NamedTuple, NoReturn, Protocol
 from .. import __version__
 from ..core.errors import ForbiddenError, SlotsError, UnavailableError
 from ..core.joining import Credentials, Token, Verdict
-from ..core.messages import FromAgent, Hello, KernelReport, Phase, Stop, ToAgent
+from ..core.messages import (
+    HEARTBEAT_INTERVAL,
+    FromAgent,
+    Hello,
+    KernelReport,
+    Phase,
+    Stop,
+    ToAgent,
+    Welcome,
+)
 from .enrolment import Enrolment, ManagerAddress
 from .wire import Wire
 
@@ -95,6 +104,10 @@ class Link:
             self._joined, self._token, self._failures = True, None, 0
             self._complaints.clear()
             while True:
+                if isinstance(message, Welcome):
+                    # A site so large that it slows its heartbeats cannot afford the pings either.
+                    slower = max(1, message.heartbeat_interval / HEARTBEAT_INTERVAL)
+                    wire.ping_interval = self._pace.ping_interval * slower
                 if not isinstance(message, Verdict):
                     self._hand_over(message)
                 message = await wire.receive()

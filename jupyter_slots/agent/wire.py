@@ -28,13 +28,13 @@ class Wire:
     """It closes itself if the manager falls silent."""
 
     def __init__(self, connection: WebSocketClientConnection, ping_interval: float) -> None:
-        self._connection, self._ping_interval = connection, ping_interval
+        self._connection, self.ping_interval = connection, ping_interval
         protocol: Any = connection.protocol
         self._stream = protocol.stream
         self._stream.set_nodelay(True)
         self._stream.max_write_buffer_size = MAX_UNSENT
         self._unanswered = 0
-        self._timer = asyncio.get_running_loop().call_later(self._ping_interval, self._ping)
+        self._timer = asyncio.get_running_loop().call_later(self.ping_interval, self._ping)
         connection.on_pong = self._heard  # type: ignore[method-assign]
 
     @classmethod
@@ -106,4 +106,4 @@ class Wire:
             return
         with suppress(OSError, WebSocketError, StreamBufferFullError):
             self._connection.ping()
-        self._timer = asyncio.get_running_loop().call_later(self._ping_interval, self._ping)
+        self._timer = asyncio.get_running_loop().call_later(self.ping_interval, self._ping)

@@ -16,6 +16,8 @@ from .plan import KernelPlan
 from .slots import Slots
 from .statuses import Cause
 
+HEARTBEAT_INTERVAL = 2
+"""Seconds, unless the site says otherwise."""
 PROTOCOL = 1
 
 

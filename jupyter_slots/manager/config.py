@@ -7,6 +7,7 @@ from sqlalchemy import URL
 from traitlets import Bool, Float, Unicode, default, validate
 from traitlets.config import Configurable
 
+from ..core.messages import HEARTBEAT_INTERVAL
 from ..core.paths import default_state_dir
 
 
@@ -19,9 +20,9 @@ class ManagerConfig(Configurable):
     key_file = Unicode(
         help="The key under which stored secrets are encrypted. It is made if it is missing."
     ).tag(config=True)
-    heartbeat_interval = Float(2, min=0.05, help="Seconds between an agent's heartbeats.").tag(
-        config=True
-    )
+    heartbeat_interval = Float(
+        HEARTBEAT_INTERVAL, min=0.05, help="Seconds between an agent's heartbeats."
+    ).tag(config=True)
     disconnected_after = Float(
         20, min=0.1, help="Seconds of silence after which an agent takes no new work."
     ).tag(config=True)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 TOTALS = ("cpu_seconds", "mem_seconds", "gpu_seconds")
 _FAIR_SHARE_MEMORY = 30 * 86400
 _SAVE_INTERVAL = 60
+_MOST_SAVED = 500  # in one sweep: a leader that is busy for seconds would be taken for frozen
 
 
 def open_grant(kernel: KernelRow, until: float) -> GrantRow:
@@ -43,6 +44,7 @@ class Meter:
         self._unsaved: dict[str, tuple[KernelRow, Usage, float, float]] = {}
         """Each kernel's last measurement, with its peaks of CPU and GPU since the last save."""
         self._saved_at = 0.0
+        self._due: list[str] = []
         columns = (GrantRow.user, GrantRow.group, GrantRow.slots)
         recent = select(*columns, GrantRow.started_at, GrantRow.ended_at).where(
             GrantRow.ended_at > manager.clock.now - _FAIR_SHARE_MEMORY
@@ -73,12 +75,16 @@ class Meter:
             self._manager.db.add(open_grant(kernel, self._manager.clock.now))
 
     def sweep(self) -> None:
-        if self._manager.clock.uptime >= self._saved_at + _SAVE_INTERVAL:
+        if not self._due and self._manager.clock.uptime >= self._saved_at + _SAVE_INTERVAL:
             self._saved_at = self._manager.clock.uptime
-            self.save()
+            self._due = list(self._unsaved)
+        ids, self._due = self._due[:_MOST_SAVED], self._due[_MOST_SAVED:]
+        self._save(ids)
 
-    def save(self, kernels: Iterable[KernelRow] | None = None) -> None:
-        ids = list(self._unsaved) if kernels is None else [kernel.id for kernel in kernels]
+    def save(self, kernels: Iterable[KernelRow]) -> None:
+        self._save(kernel.id for kernel in kernels)
+
+    def _save(self, ids: Iterable[str]) -> None:
         sums: dict[tuple[str, str, str], list[float]] = defaultdict(lambda: [0.0] * len(TOTALS))
         for id in ids:
             if id not in self._unsaved:

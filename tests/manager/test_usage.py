@@ -11,7 +11,7 @@ from jupyter_slots.core.errors import InvalidError
 from jupyter_slots.core.messages import Exit, Phase
 from jupyter_slots.core.sizes import GIB, MIB
 from jupyter_slots.core.statuses import Cause
-from jupyter_slots.manager import clock
+from jupyter_slots.manager import clock, meter
 from tests.manager.harness import Bench
 from tests.tenancy.sites import share, variables_for
 
@@ -104,3 +104,19 @@ def test_a_size_is_suggested_from_past_peaks_and_deaths(bench):
     assert suggestion()["slots"] == {"cpu": "1", "mem": str(GIB)}
     agent.report(session.kernels[0].id, Phase.EXITED, exit=Exit(cause=Cause.OUT_OF_MEMORY))
     assert suggestion()["preset"] == "medium"
+
+
+def test_a_large_sites_use_is_saved_a_part_at_a_time(bench, monkeypatch):
+    def saved(manager):
+        return sum(bool(k.tally) for k in manager.agents.by_name["node-1"].kernels.values())
+
+    def sweeps(manager):
+        manager.clock.uptime += 60
+        return [manager.usage.sweep() or saved(manager) for _ in range(3)]
+
+    monkeypatch.setattr(meter, "_MOST_SAVED", 2)
+    agent = bench.add_agent()
+    for _ in range(5):
+        bench.until(bench.submit(), "RUNNING")
+    agent.beat(cpu_seconds=1)
+    assert bench.run(sweeps) == [2, 4, 5]
