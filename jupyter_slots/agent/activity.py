@@ -16,6 +16,7 @@ _BACKLOG = 1000  # unread messages; the kernel may drop those that come after
 _BATCH_TIME = 0.2  # messages are read in batches, so that no cell waits for the agent
 _BETWEEN_CELLS = 0.5  # a queued cell has shown itself by then
 _SLOW_ANSWER = 3.0  # a kernel that leaves a probe unanswered for this long is at work
+_REST = 30  # between looks at a kernel that says nothing; each heartbeat reads it too
 _MAX_SUBSHELLS = 256
 
 
@@ -66,7 +67,7 @@ class ActivityWatch:
                 probe = self._session.msg("kernel_info_request")
                 self._probe = probe["msg_id"]
                 shell.send_multipart(self._session.serialize(probe))
-            await readable(self._iopub, shell)
+            await readable(self._iopub, shell, patience=_REST if self._sure else 5)
             answered = bool(waiting(shell, 8))
             await asyncio.sleep(patience if answered else 0)
             self._read()

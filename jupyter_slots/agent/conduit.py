@@ -136,7 +136,9 @@ class Conduit:
             self._detach()
         else:
             self._write(tunnel.encode(Kind.ACK, self._received))
-            self._set_timer(tunnel.TICK, self._tick)
+            # All conduits tick together, so that an idle agent wakes once and not once for each.
+            next_tick = (round(self._loop.time() / tunnel.TICK) + 1) * tunnel.TICK
+            self._set_timer(next_tick - self._loop.time(), self._tick)
             self._relay_all()
 
     def _set_timer(self, delay: float, callback: Callable[[], None]) -> None:

@@ -1,10 +1,12 @@
 """Runs a workload through the scheduler: packed once with nothing ending, or in time."""
 
+import gc
 import heapq
 import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
@@ -47,17 +49,29 @@ def replay(workload: Workload, pool: Pool, progress: Progress = lambda done: Non
         scheduler.put_node(node)
     result = Replay(workload, pool)
     began = time.process_time()
-    if workload.timed:
-        _Clock(scheduler, result).run(progress)
-    else:
-        for done, (job, _) in enumerate(workload.requests):
-            if start := scheduler.start_now(job, 0):
-                result.runs.append(Run(job, start.placements))
-            if not done % PROGRESS_STEP:
-                progress(done)
+    with _collecting_seldom():
+        if workload.timed:
+            _Clock(scheduler, result).run(progress)
+        else:
+            for done, (job, _) in enumerate(workload.requests):
+                if start := scheduler.start_now(job, 0):
+                    result.runs.append(Run(job, start.placements))
+                if not done % PROGRESS_STEP:
+                    progress(done)
     result.cpu_seconds = time.process_time() - began
     progress(len(workload.requests))
     return result
+
+
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """As a manager does: nearly all that a scheduler makes lives on."""
+    usual = gc.get_threshold()
+    gc.set_threshold(50_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 def write_placements(path: Path, result: Replay) -> None:
