@@ -79,9 +79,11 @@ def run(args: argparse.Namespace) -> int:
 def _wrap_all(args: argparse.Namespace, folders: Folders) -> int:
     if args.name or args.display_name:
         raise InvalidError("--name and --display-name are for one kernelspec, not for --all.")
-    _config(args)
+    plainly = not (_config(args) or args.launcher)
     status = 0
     for name, folder in sorted(folders.items()):
+        if plainly and name == "python3" and folder.with_name("slots-python3").exists():
+            continue  # Installing has given this environment one.
         try:
             if Kernelspec.read(folder).provisioner is None:
                 _wrap(name, args, folders)

@@ -112,3 +112,9 @@ def test_r(server, site):
     notebook.until(lambda: cell.of("input_request"))
     notebook.request("input_reply", {"value": "ada"}, "stdin")
     assert notebook.finish(cell).stdout == "ada"
+
+
+def test_wrapping_all_leaves_the_stock_kernel_as_it_is(kernels):
+    assert kernelspec("--all") == 0
+    made = {folder.name for folder in kernels.glob("slots-*")}
+    assert ("slots-julia" in made, "slots-python3" in made) == (True, False)

@@ -21,6 +21,9 @@ function question(split: Split, user: string | undefined): object {
   return { since, zone, ...(overTime ? { period: split, user } : { by: split }) };
 }
 
+/** A figure gets a decimal place for each of these that it is under. */
+const DIGITS = [10, 1, 0.1];
+
 interface IBar {
   label: string;
   granted: number;
@@ -31,7 +34,7 @@ function Chart({ bars, unit }: { bars: IBar[]; unit: string }): JSX.Element {
   const { trans } = useSite();
   const [shown, pager] = usePage(bars, 10, trans.__('Pages of usage'));
   const most = Math.max(...bars.map(({ granted, used }) => Math.max(granted, used)));
-  const format = (hours: number) => formatNumber(hours, hours < 1 ? 2 : hours < 10 ? 1 : 0);
+  const format = (hours: number) => formatNumber(hours, DIGITS.filter(n => hours < n).length);
   return (
     <>
       <table className="jp-Slots-chart">
