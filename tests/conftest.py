@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 from contextlib import ExitStack
 
 import pytest
@@ -41,6 +42,8 @@ def pytest_configure(config):
     for name in list(os.environ):
         if name.startswith("JUPYTER_SLOTS_") or name in ("JUPYTER_PATH", "JUPYTER_CONFIG_PATH"):
             del os.environ[name]
+    # A run that a script started with `&` ignores SIGINT, and would hand that on to its servers.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # The tests start Python hundreds of times, and it should compile each module once.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     for name, folder in PRIVATE_FOLDERS.items():

@@ -204,5 +204,5 @@ def test_capacity_follows_the_node_and_other_pods_and_a_fraction_is_mapped(make_
     plan = site.launch("sleep", "600", slots=SMALL | {"cuda.shares": "0.3"})
     kernel = wait_for(lambda: site.pod(plan))["spec"]["containers"][0]
     assert kernel["resources"]["limits"][shared] == "2"
-    sidecar = Slots({"cpu": "0.01", "mem": 96 * MIB})
-    wait_for(lambda: site.offer.capacity == before - sidecar)
+    sidecar, rounding = Slots({"cpu": "0.01", "mem": 96 * MIB}), Slots({"cuda.shares": "0.2"})
+    wait_for(lambda: site.offer.capacity == before - sidecar - rounding)

@@ -67,9 +67,10 @@ def test_a_kernel_adopted_in_mid_cell_is_busy_until_its_queued_cells_end(kernel,
 def test_only_cells_are_activity_and_the_watch_sends_nothing_more(kernel, watch):
     read = watch(kernel)
     before = until_idle(read).idle_for
-    while kernel.client.iopub_channel.msg_ready():
-        kernel.client.get_iopub_msg()
-    kernel.client.complete("pri", reply=True)
+    first = kernel.client.complete("pri", reply=True)["parent_header"]["msg_id"]
+    # The watch's own probes came before this, however late their statuses reach us.
+    while kernel.client.get_iopub_msg(timeout=60)["parent_header"].get("msg_id") != first:
+        pass
     kernel.client.kernel_info(reply=True)
     asked = time.monotonic()
     time.sleep(1)
