@@ -38,7 +38,9 @@ class Access:
     ) -> Endpoint:
         """Follow one process of a kernel, and return the endpoint for its clients."""
         endpoint = supervisor.sandbox.endpoint
-        self._watches[kernel.kernel_id] = ActivityWatch(endpoint, key)
+        self._watches[kernel.kernel_id] = ActivityWatch(
+            endpoint, key, from_start=kernel.endpoint is None
+        )
         recorder = self._recorders[kernel.kernel_id] = Recorder(endpoint, key, log)
         if kernel.personal:
             return recorder.listen(f"{supervisor.folder.endpoint.path}-0")

@@ -28,7 +28,8 @@ class ActivityWatch:
     cells, and never says idle until it has seen that probe end.
     """
 
-    def __init__(self, endpoint: LocalEndpoint, key: str) -> None:
+    def __init__(self, endpoint: LocalEndpoint, key: str, *, from_start: bool = False) -> None:
+        self._from_start = from_start
         self._sockets = KernelSockets(endpoint, key)
         self._session = Session(key=key.encode())
         self._iopub: zmq.Socket[bytes] | None = None
@@ -47,7 +48,10 @@ class ActivityWatch:
             return Activity(busy=True) if self._running else None
         if self._running or not self._sure or now - self._active_at < _BETWEEN_CELLS:
             return Activity(busy=True)
-        return Activity(busy=False, idle_for=now - max(self._active_at, self._connected_at))
+        idle_for = now - max(self._active_at, self._connected_at)
+        return Activity(
+            busy=False, idle_for=idle_for, unused=self._from_start and not self._active_at
+        )
 
     def close(self) -> None:
         self._task.cancel()

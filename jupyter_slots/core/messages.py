@@ -74,7 +74,9 @@ class Activity(Message):
     busy: bool
     """A cell is running or queued."""
     idle_for: float = 0
-    """Seconds since the last cell ended."""
+    """Seconds since the last cell ended, or since its start."""
+    unused: bool = False
+    """It is known to have run no cell."""
 
 
 class Hello(Message):

@@ -16,6 +16,8 @@ class Idleness:
 
     since: float
     as_of: float
+    unused: bool = True
+    """It has run no cell at all."""
 
 
 def idleness(manager: "Manager", session: SessionRow) -> Idleness | None:
@@ -33,5 +35,6 @@ def idleness(manager: "Manager", session: SessionRow) -> Idleness | None:
         if activity is None or activity.busy:
             return None
         since = agent.measured_at - activity.idle_for
-        idle = Idleness(max(idle.since, since), min(idle.as_of, agent.measured_at))
+        unused = idle.unused and activity.unused
+        idle = Idleness(max(idle.since, since), min(idle.as_of, agent.measured_at), unused)
     return idle

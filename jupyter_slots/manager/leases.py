@@ -127,7 +127,7 @@ class Leases:
         idle = idleness(self._manager, session) if now >= gone_at else None
         if idle is None or idle.as_of <= max(gone_at, lease.dead_since or 0):
             return None
-        if idle.since > gone_at and not session.unwatched:
+        if idle.since > gone_at and not (idle.unused or session.unwatched):
             session.unwatched = True
             kept = format_duration(config.keep_unwatched)
             text = f"A cell finished with nobody watching, so this kernel is kept for {kept}."

@@ -173,3 +173,22 @@ def test_kernels_outlive_an_engine_that_restores_them(make_site, make_engine):
     assert (site.end(late).code, site.log(late)) == (0, "late\n")
     assert site.evaluate(plan, "kept") == "1"
     assert site.evaluate(site.restart(plan), "'kept' in dir()") == "False"
+
+
+def test_only_a_kernel_watched_from_its_start_is_known_to_be_unused(site):
+    def unused(plan):
+        def idle():
+            beats = site.all(Heartbeat)[seen:]
+            found = (beat.activity.get(plan.kernel_id) for beat in beats)
+            return next((activity for activity in found if activity and not activity.busy), None)
+
+        seen = len(site.all(Heartbeat))
+        return wait_for(idle).unused
+
+    spare, used = site.launch(), site.launch()
+    assert (unused(spare), unused(used)) == (True, True)
+    site.evaluate(used, "1")
+    wait_for(lambda: not unused(used))
+    site.leave()
+    site.start()
+    assert not unused(spare)

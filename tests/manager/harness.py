@@ -153,8 +153,10 @@ class ScriptedAgent:
         kernel_id = self.bench.client.session(session.id).kernels[kernel].id
         self.report(kernel_id, Phase.GONE, exit=Exit(cause=Cause.EXITED, code=code))
 
-    def beat(self, busy=False, idle_for=0, **usage):
-        activity = dict.fromkeys(self.kernels, Activity(busy=busy, idle_for=idle_for))
+    def beat(self, busy=False, idle_for=0, unused=False, **usage):
+        activity = dict.fromkeys(
+            self.kernels, Activity(busy=busy, idle_for=idle_for, unused=unused)
+        )
         measured = Measurements(kernels=dict.fromkeys(self.kernels, Usage(**usage)))
         self.say(Heartbeat(activity=activity, measurements=measured))
 

@@ -110,3 +110,13 @@ def test_a_death_that_nobody_saw_stays_the_reason(bench):
     bench.pass_time(10**5)
     ended = bench.until(session, "TERMINATED")
     assert (ended.cause, ended.unseen) == ("out-of-memory", True)
+
+
+def test_a_kernel_that_came_up_after_its_client_died_has_no_result_to_keep(bench, mortal):
+    client, kill = mortal
+    agent = bench.add_agent()
+    session = bench.until(bench.submit(client=client), "RUNNING")
+    kill()
+    bench.pass_time(1)
+    bench.after(10, agent, session, idle_for=1, unused=True)
+    assert bench.until(session, "TERMINATED").cause == "abandoned"
