@@ -57,7 +57,7 @@ def warm_folders(site, count=1):
 
 
 def has_record(site, sandbox_id):
-    return any(sandbox_id in path.read_text() for path in site.state.glob("kernels/*.json"))
+    return any(sandbox_id in path.read_text() for path in site.state.glob("kernels/[!.]*.json"))
 
 
 def warmed(site, **fields):

@@ -80,7 +80,7 @@ def _granted(containers):
 
 def _claimed_spares(machine):
     claimed = {}
-    for path in machine.state_dir.glob("kernels/*.json"):
+    for path in machine.state_dir.glob("kernels/[!.]*.json"):
         with suppress(FileNotFoundError):
             if sandbox := json.loads(path.read_text()).get("sandbox"):
                 claimed[sandbox["kernel_id"]] = path.stem

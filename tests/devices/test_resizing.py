@@ -147,8 +147,10 @@ def test_a_kernel_that_reaches_its_limit_while_the_agent_is_away_waits_for_it(si
     need_root("hold a kernel at its limit")
     plan = site.launch(mem=200, may_grow=True)
     with site.client(plan) as client:
+        cgroup = site.agent._services.machine.meter(plan.kernel_id).cgroup
         site.leave()
         request = client.send(ONE_BLOCK)
+        wait_for(lambda: cgroup.is_out_of_memory() or cgroup.version == 2)
         site.start()
         pressure(site, plan)
         revised(site, plan, 1600)

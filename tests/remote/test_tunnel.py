@@ -189,7 +189,8 @@ def test_messages_past_the_limit_are_refused_with_the_limit(remote, monkeypatch)
     assert "The most is 1 MiB" in notebook.run("#" * 2 * MIB).reply["evalue"]
     result = notebook.run("print('x' * 2_000_000, end='', flush=True); print('after')")
     assert (result.status, result.stdout) == ("ok", "after\n")
-    assert "The most is 1 MiB" in result.stderr
+    # Channels are not in step: if the reply came first, the next cell is told.
+    assert "The most is 1 MiB" in result.stderr + notebook.run("pass").stderr
 
 
 def test_a_cell_whose_idle_status_the_kernel_dropped_still_finishes(remote):
