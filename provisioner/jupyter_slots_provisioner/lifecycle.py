@@ -115,12 +115,10 @@ class Lifecycle:
         self._release()
         self._ask()
 
-    def poll(self) -> int | None:
-        """Jupyter's regular call is also when a renamed notebook is noticed."""
+    def notice_rename(self) -> None:
         session, notebook = self._tenure and self._tenure.session, self._order.notebook_path
         if self.lease and session and notebook and session.notebook != notebook:
             self.lease.change(name=self._order.name, notebook=notebook)
-        return self.exited.result() if self.exited.done() else None
 
     def interrupt(self, *, shutting_down: bool) -> str | None:
         """Returns the session to signal, if there is a kernel with something to interrupt."""

@@ -29,6 +29,7 @@ from .lease import Lease
 from .lifecycle import Lifecycle, State
 from .loop import Loop, in_thread
 from .order import Order
+from .turns import take_turns
 
 T = TypeVar("T")
 
@@ -140,7 +141,11 @@ class SlotsProvisioner(KernelProvisionerBase):
         return self.connection_info
 
     async def poll(self) -> int | None:
-        return await self._on_loop(self._life.poll) if self._life else 0
+        if (life := self._life) is None:
+            return 0
+        # Not awaited: a restarter that paused here would act on a death after a shutdown began.
+        self._loop.submit(life.notice_rename)
+        return life.exited.result() if life.exited.done() else None
 
     async def wait(self) -> int | None:
         code = await asyncio.wrap_future(self._life.exited) if self._life else 0
@@ -201,6 +206,8 @@ class SlotsProvisioner(KernelProvisionerBase):
         self.connection_info = self._front.connection_info
         self._loop.start()
         atexit.register(self._leave_queue)
+        if self._host:
+            take_turns(self.parent, str(self.kernel_id))
         return self._life
 
     def _resized(self, lease: Lease) -> bool:

@@ -214,7 +214,9 @@ class Server:
         response = self._http.request(
             method, self.base_url + path, json=body, headers=headers, timeout=timeout
         )
-        assert response.status < 300, f"{method} {path}: {response.status} {response.data}"
+        problem = f"{method} {path}: {response.status} {response.data}"
+        assert response.status < 500, f"{problem}\n{self.log.read_text()[-3000:]}"
+        assert response.status < 300, problem
         return response.json() if response.data else None
 
     def save(self, name, slots=None, cells=(), kernel="slots-python3"):
