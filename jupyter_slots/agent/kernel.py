@@ -306,17 +306,10 @@ class Kernel:
         self.record = self.record.model_copy(update=changes)
 
     async def _save(self, *, needed: bool = False, **changes: Any) -> None:
-        """No report shows these changes before the disk has them, or has refused them.
-
-        Only a launch needs its record. A full disk must not end a kernel, nor keep one from ending.
-        """
+        """No report shows these changes before the disk has them, or has refused them."""
         try:
             changed = self.record.model_copy(update=changes)
-            await asyncio.to_thread(self._services.records.save, changed)
-        except OSError as error:
-            if needed:
-                raise
-            log.warning("The record of kernel %s was not saved: %s", changed.kernel_id, error)
+            await self._services.records.keep(changed, needed=needed)
         finally:
             self._note(**changes)
 

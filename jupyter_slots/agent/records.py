@@ -1,5 +1,6 @@
 """What an agent keeps on disk: its identity, and a record of each kernel. No secret is among it."""
 
+import asyncio
 import fcntl
 import logging
 from pathlib import Path
@@ -83,6 +84,20 @@ class Records:
         write = write_private if record.kind == "batch" else write_whole
         if not self._lock.closed:
             write(self._folder / f"{record.kernel_id}.json", record.model_dump_json())
+
+    async def keep(self, record: Record, *, needed: bool) -> bool:
+        """Whether it was saved. Only a launch needs that, and raises if it was not.
+
+        A full disk must not end a kernel, nor keep one from ending.
+        """
+        try:
+            await asyncio.to_thread(self.save, record)
+        except OSError as error:
+            if needed:
+                raise
+            log.warning("The record of kernel %s was not saved: %s", record.kernel_id, error)
+            return False
+        return True
 
     def delete(self, kernel_id: str) -> None:
         (self._folder / f"{kernel_id}.json").unlink(missing_ok=True)

@@ -1,5 +1,6 @@
 """Errors whose message names the cause and the fix. The API sends `{"error", "message"}`."""
 
+from collections.abc import Iterator
 from typing import ClassVar
 
 
@@ -71,5 +72,11 @@ class UnavailableError(SlotsError):
 
 
 def error_from_code(code: str, message: str) -> SlotsError:
-    kinds: list[type[SlotsError]] = [*SlotsError.__subclasses__(), DeactivatedError]
-    return next((kind for kind in kinds if kind.code == code), SlotsError)(message)
+    return next((kind for kind in _family(SlotsError) if kind.code == code), SlotsError)(message)
+
+
+def _family(kind: type[SlotsError]) -> Iterator[type[SlotsError]]:
+    """Parents first, as a child may inherit its code."""
+    yield kind
+    for child in kind.__subclasses__():
+        yield from _family(child)

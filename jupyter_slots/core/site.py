@@ -191,7 +191,7 @@ class User(Input):
     uid: Uid | None = None
     gid: Gid | None = None
     """By default, the same number as `uid`."""
-    gids: Annotated[list[Gid], Field(max_length=1000), BeforeValidator(_as_list)] = []
+    gids: Annotated[list[Gid], Field(max_length=MAX_NAMES), BeforeValidator(_as_list)] = []
     """Further groups that their files and processes belong to."""
     home: Home | None = None
     hub: Membership | None = None

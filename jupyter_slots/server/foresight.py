@@ -8,7 +8,8 @@ from jupyter_client.provisioning.factory import KernelProvisionerFactory
 from jupyter_server.serverapp import ServerApp
 from traitlets.config import LoggingConfigurable
 
-_STOCK_KERNEL = "slots-python3"
+from .kernelspecs import likeliest_spec
+
 _INTERVAL = 60
 
 
@@ -26,7 +27,7 @@ class Foresight:
     async def _ask(self) -> None:
         kernels = self._app.kernel_manager
         try:
-            spec = await asyncio.to_thread(self._likeliest_spec)
+            spec = await asyncio.to_thread(likeliest_spec, self._app)
             # It stands where a kernel's manager would, through which a provisioner finds us.
             parent = LoggingConfigurable(parent=kernels)
             factory = KernelProvisionerFactory.instance(parent=kernels)
@@ -34,9 +35,3 @@ class Foresight:
             await provisioner.expect(kernels.root_dir)
         except Exception as error:  # The kernel's own start will say what is wrong.
             self._app.log.debug("No warm kernel was asked for: %s", error)
-
-    def _likeliest_spec(self) -> Any:
-        specs: Any = self._app.kernel_spec_manager
-        usual = specs.get_kernel_spec(self._app.kernel_manager.default_kernel_name)
-        scheduled = usual.metadata.get("kernel_provisioner", {}).get("provisioner_name") == "slots"
-        return usual if scheduled else specs.get_kernel_spec(_STOCK_KERNEL)

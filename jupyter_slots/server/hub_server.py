@@ -10,6 +10,7 @@ from tornado.ioloop import IOLoop, PeriodicCallback
 
 from ..core.hub import HIDE_VARIABLE
 from .foresight import Foresight
+from .kernelspecs import hide_unscheduled
 
 _ACTIVITY_INTERVAL_MS = 2000
 
@@ -24,7 +25,7 @@ def owners_token(handler: JupyterHandler) -> str | None:
 
 def adapt_to_hub(serverapp: ServerApp, foresight: Foresight) -> None:
     if os.environ.get(HIDE_VARIABLE):
-        _hide_unscheduled(serverapp)
+        hide_unscheduled(serverapp)
     if not os.environ.get("JUPYTERHUB_ACTIVITY_URL"):
         return
     if os.environ.get("JUPYTER_SLOTS_URL"):
@@ -37,18 +38,3 @@ def adapt_to_hub(serverapp: ServerApp, foresight: Foresight) -> None:
             serverapp.web_app.settings["slots_last_activity"] = datetime.now(UTC)
 
     IOLoop.current().add_callback(PeriodicCallback(note_busy_kernels, _ACTIVITY_INTERVAL_MS).start)
-
-
-def _hide_unscheduled(serverapp: ServerApp) -> None:
-    specs: Any = serverapp.kernel_spec_manager
-    specs.allowed_kernelspecs = {
-        name
-        for name, found in specs.get_all_specs().items()
-        if found["spec"]["metadata"].get("kernel_provisioner", {}).get("provisioner_name")
-        == "slots"
-    } or {"slots-python3"}
-    if serverapp.kernel_manager.default_kernel_name not in specs.allowed_kernelspecs:
-        allowed = specs.allowed_kernelspecs
-        serverapp.kernel_manager.default_kernel_name = (
-            "slots-python3" if "slots-python3" in allowed else min(allowed)
-        )

@@ -1,13 +1,11 @@
 """An agent on a machine that lacks something: room on its disk, root, or the manager's Python."""
 
-import errno
 import os
 import sys
 
 import pytest
 
-from jupyter_slots.agent.records import Records
-from jupyter_slots.core.messages import Heartbeat, Phase, Run, Welcome
+from jupyter_slots.core.messages import Heartbeat, Welcome
 from jupyter_slots.core.statuses import Cause
 from tests.testbed.machine import need_root, run
 from tests.waiting import wait_for
@@ -25,18 +23,6 @@ def test_a_job_that_fills_the_disk_is_seen_to_end(small_disk, make_site):
     site = make_site(runtime="process", folder=small_disk)
     exit = site.end(site.shell(f"cat /dev/zero >{site.home}/all; exit 3"))
     assert (exit.cause, exit.code) == (Cause.EXITED, 3)
-
-
-def test_a_record_that_cannot_be_saved_ends_no_running_kernel(site, monkeypatch):
-    def full(*_):
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    plan = site.launch()
-    site.evaluate(plan, "kept = 42")
-    monkeypatch.setattr(Records, "save", full)
-    site.send(Run(plan=plan.model_copy(update={"revision": 1, "slots": plan.slots * 2})))
-    wait_for(lambda: site.reach(plan, Phase.RUNNING).revision == 1)
-    assert site.evaluate(plan, "kept") == "42"
 
 
 def test_without_root_it_takes_no_work_at_a_site_of_many_users(make_site, monkeypatch):

@@ -1,5 +1,6 @@
 """What every runtime must do."""
 
+import errno
 import json
 import os
 import random
@@ -7,6 +8,7 @@ import sys
 
 import pytest
 
+from jupyter_slots.agent.records import Records
 from jupyter_slots.core.fields import new_id
 from jupyter_slots.core.messages import Forget, Heartbeat, Interrupt, Phase, Run, Stop
 from jupyter_slots.core.statuses import Cause
@@ -127,6 +129,18 @@ def test_no_file_of_the_agent_holds_a_variable_or_the_key(site, caplog):
     for hidden in (secret, plan.key):
         assert hidden not in stored + caplog.text + repr(site.said)
         assert not is_running(hidden)
+
+
+def test_a_record_that_cannot_be_saved_ends_no_running_kernel(site, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    plan = site.launch()
+    site.evaluate(plan, "kept = 42")
+    monkeypatch.setattr(Records, "save", full)
+    site.send(Run(plan=plan.model_copy(update={"revision": 1, "slots": plan.slots * 2})))
+    wait_for(lambda: site.reach(plan, Phase.RUNNING).revision == 1)
+    assert site.evaluate(plan, "kept") == "42"
 
 
 def test_a_kernel_that_cannot_start_says_what_it_printed(site):

@@ -121,7 +121,7 @@ class PodKernel:
             return None if lives else exits.HOST_ENDED
         if self.record.grant:
             return self.pod.end()
-        await self._save()  # a pod without a record would be taken for a leftover
+        await self._save(needed=True)  # a pod without a record would be taken for a leftover
         return await self.pod.advance(self._plan)
 
     def _may_launch(self, plan: KernelPlan) -> bool:
@@ -139,7 +139,8 @@ class PodKernel:
     async def _pass_on(self, plan: KernelPlan) -> None:
         line = self.pod.line
         if not self.record.grant:
-            await self._save(grant=Grant(plan.kernel_id, plan.slots).label, revision=plan.revision)
+            grant = Grant(plan.kernel_id, plan.slots).label
+            await self._save(needed=True, grant=grant, revision=plan.revision)
             for member in plan.members:
                 if peer := self._kernels.get(member.kernel_id):
                     peer._changed.set()
@@ -185,8 +186,7 @@ class PodKernel:
 
     async def _remove(self, end: Exit) -> None:
         self._end = end
-        with suppress(OSError):  # a full disk must not keep a kernel from being stopped
-            await self._save(end=end)
+        await self._save(end=end)
         guests = [kernel for kernel in self._kernels.values() if kernel._host is self]
         for guest in guests:
             guest.stop(exits.HOST_ENDED)
@@ -196,8 +196,7 @@ class PodKernel:
             await self._collect()
         if not self.record.inside:
             await self.pod.delete()
-        with suppress(OSError):
-            await self._save(gone=True)
+        await self._save(gone=True)
         self._plan = self._sent = None
         self._announce()
 
@@ -223,13 +222,13 @@ class PodKernel:
             pod.line.send(Forget(kernel_id=kernel_id))
         pod.line.reports.pop(kernel_id, None)
 
-    async def _save(self, **changes: Any) -> None:
-        """No report shows these changes before the disk has them."""
+    async def _save(self, *, needed: bool = False, **changes: Any) -> None:
+        """No report shows these changes before the disk has them, or has refused them."""
         record = self.record.model_copy(update=changes)
         try:
             if record != self._saved:
-                await asyncio.to_thread(self._cluster.records.save, record)
-                self._saved = record
+                saved = await self._cluster.records.keep(record, needed=needed)
+                self._saved = record if saved else None
         finally:
             self.record = record
 

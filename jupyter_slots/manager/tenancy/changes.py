@@ -60,11 +60,8 @@ def change_site(manager: "Manager", caller: Caller, site: Site, *, dry_run: bool
     new = tenancy.directory_of(site)
     if obstacles := list(islice(_obstacles(manager, caller, new, changes), _MOST_PROBLEMS)):
         raise ConflictError("\n".join(obstacles))
-    ended = [
-        (session, reason)
-        for session in (manager.sessions.live.values() if changes else ())
-        if (reason := _loss(manager, new, session))
-    ]
+    live = [(s, _closed(manager, new, s)) for s in manager.sessions.live.values() if changes]
+    ended = [(s, reason) for s, closed in live if (reason := _loss(manager, new, s, closed))]
     gone = sorted(tenancy.directory.users.keys() - new.users.keys())
     applied = Applied(changes=changes, effects=list(_effects(manager, ended, gone)))
     if dry_run or not changes:
@@ -72,9 +69,6 @@ def change_site(manager: "Manager", caller: Caller, site: Site, *, dry_run: bool
 
     manager.scheduler.configure(new.rules)  # First, as it alone can still refuse.
     greeting = tenancy.images_to_pull(""), tenancy.has_many_users
-    narrowed = [
-        (s, closed) for s in manager.sessions.live.values() if (closed := _closed(manager, new, s))
-    ]
     tenancy.directory = new
     save_site(manager.db, site, changes)
     for change in changes:
@@ -84,8 +78,8 @@ def change_site(manager: "Manager", caller: Caller, site: Site, *, dry_run: bool
         tenancy.keypairs.delete_all_of(user)
     for session, reason in ended:
         manager.sessions.end(session, Cause.STOPPED, reason)
-    for session, closed in narrowed:
-        if session.status is Status.PENDING:
+    for session, closed in live:
+        if closed and session.status is Status.PENDING:
             left = _without(session, closed).scaling_groups
             session.spec = session.spec.model_copy(update={"scaling_groups": list(left)})
             manager.scheduler.regroup(session.id, left)
@@ -165,7 +159,7 @@ def _uses(session: SessionRow) -> Iterator[tuple[str, str | None]]:
     yield "scaling_groups", session.scaling_group
 
 
-def _loss(manager: "Manager", new: Directory, session: SessionRow) -> str | None:
+def _loss(manager: "Manager", new: Directory, session: SessionRow, closed: set[str]) -> str | None:
     """Why a session must end. Only one that waits is held to grants that have been withdrawn."""
     old, name = manager.tenancy.directory, session.user
     before, user = old.users.get(name), new.users.get(name)
@@ -175,7 +169,6 @@ def _loss(manager: "Manager", new: Directory, session: SessionRow) -> str | None
         return "An admin deactivated its owner." if before.active else None
     if session.status is not Status.PENDING:
         return None
-    closed = _closed(manager, new, session)
     if left := sorted(set(before.groups).difference(user.groups)):
         what = f"took you out of the group {left[0]!r}"
     elif closed and manager.scheduler.refusal(_without(session, closed)):

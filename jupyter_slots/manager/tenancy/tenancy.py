@@ -121,7 +121,7 @@ def _fixed_part(spec: Spec, preset: Preset, size: Slots) -> str | None:
     wanted, had = set(preset.gpu_models), set(spec.gpu_models)
     if wanted and not GPU_SLOTS.isdisjoint(size) and not (had and had <= wanted):
         return "its own GPU models"
-    # Where none is named, there is as much as the kernel's memory at its start.
+    # With none named it has its memory at the start, which is not on record. So assume too little.
     if (preset.shared_memory or 0) > (spec.shared_memory or 0):
         return "more shared memory"
     return None
