@@ -70,6 +70,26 @@ def sandbox_of(site, plan):
     return site.reach(plan, Phase.RUNNING).endpoint.path.split("/")[-3]
 
 
+def test_a_restart_during_the_imports_gets_a_kernel(site):
+    hook = site.home / "hooks/sitecustomize.py"
+    hook.parent.mkdir()
+    hook.write_text(
+        "import os, sys, time\n"
+        "def hold(event, arguments):\n"
+        "    if event == 'import' and arguments[0] == 'IPython':\n"
+        f"        open('{site.home}/importing', 'w').close()\n"
+        f"        while not os.path.exists('{site.home}/go'): time.sleep(0.01)\n"
+        "sys.addaudithook(hold)\n"
+    )
+    plan = site.launch(variables={"PYTHONPATH": str(hook.parent)})
+    wait_for((site.home / "importing").exists)
+    plan = site.restart(plan)
+    site.reach(plan, Phase.RUNNING)
+    time.sleep(0.3)  # so that both requests await the preloader
+    (site.home / "go").touch()
+    assert site.evaluate(plan, "1 + 1") == "2"
+
+
 def test_a_claimed_kernel_cannot_be_told_from_a_cold_one(site, make_site, runtime):
     startup = site.home / ".ipython/profile_default/startup"
     (there := site.home / "there").mkdir()

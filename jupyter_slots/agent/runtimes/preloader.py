@@ -122,7 +122,8 @@ def copy_pages() -> None:
 
 
 def next_request(patience: float, supervisor: int) -> tuple[bytes, dict[str, Any]]:
-    with open(REQUESTS, "rb") as requests:
+    # A buffer would take the next request too, which is the next child's.
+    with open(REQUESTS, "rb", buffering=0) as requests:
         while not patience or select.select([requests], [], [], patience)[0]:
             shell, text = requests.readline().split(b" ", 1)
             request = json.loads(text)
