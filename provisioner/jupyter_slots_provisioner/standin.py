@@ -81,6 +81,11 @@ class StandIn:
             self._upstream = Resigning(to_kernel, self, front.signer, key)
         self._probe()
 
+    def redirect(self, endpoint: Endpoint) -> None:
+        if self._upstream and self.address:
+            self.address = (endpoint, self.address[1])
+            self._upstream.redirect(endpoint)
+
     def detach(self) -> None:
         upstream, self._upstream = self._upstream, None
         if upstream:

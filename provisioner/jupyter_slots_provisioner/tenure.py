@@ -151,6 +151,9 @@ class Tenure:
             self._holder.on_death("This kernel was restarted through the slots API.")
         elif kernel.phase == Phase.EXITED:
             self._holder.on_death(describe_death(session))
+        elif kernel.endpoint and kernel.endpoint != self._endpoint:  # its agent came back elsewhere
+            self._endpoint = kernel.endpoint
+            self._standin.redirect(kernel.endpoint)
 
     def _adopt(self, session: Session, missed: MissedOutput) -> None:
         """The kernel answers only when its earlier cells end, and then their output is told."""

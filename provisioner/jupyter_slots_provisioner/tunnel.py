@@ -13,7 +13,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from jupyter_slots.core import tls, tunnel
-from jupyter_slots.core.channels import TunnelEndpoint, derive_secret
+from jupyter_slots.core.channels import Endpoint, TunnelEndpoint, derive_secret
 from jupyter_slots.core.errors import (
     ConflictError,
     SlotsError,
@@ -78,6 +78,10 @@ class TunnelUpstream:
             self._written = self._numbered
             self._write(packet)
         self._recovery.sent(channel, frames, self._numbered)
+
+    def redirect(self, endpoint: Endpoint) -> None:
+        if isinstance(endpoint, TunnelEndpoint):
+            self._endpoint = endpoint
 
     def close(self) -> None:
         self._closed.set()

@@ -38,6 +38,9 @@ class Upstream(Protocol):
     def send(self, channel: str, frames: wire.Frames) -> None:
         """Deliver in order and at most once, keeping the message until there is a connection."""
 
+    def redirect(self, endpoint: Endpoint) -> None:
+        """The same process is reached there from now on."""
+
     def close(self) -> None:
         """Hand over what has already arrived, drop what is unsent, and call back no more."""
 
@@ -77,6 +80,9 @@ class DirectUpstream:
     def send(self, channel: str, frames: wire.Frames) -> None:
         wire.send(self._sockets[channel], frames)
 
+    def redirect(self, endpoint: Endpoint) -> None:
+        """A local kernel's sockets are its own, and never move."""
+
     def close(self) -> None:
         for channel, socket in self._sockets.items():
             for _ in range(_MOST_DRAINED):
@@ -104,7 +110,7 @@ class Resigning:
         self._ours, self._theirs = ours, Session(key=theirs.encode())
         self._receiver, self.tell = receiver, receiver.tell
         self._upstream = connect(self)
-        self.close = self._upstream.close
+        self.redirect, self.close = self._upstream.redirect, self._upstream.close
 
     def send(self, channel: str, frames: wire.Frames) -> None:
         self._upstream.send(channel, wire.Message(channel, frames).signed_with(self._theirs))

@@ -15,6 +15,7 @@ from jupyter_slots.agent.runtimes.docker import AGENT_LABEL
 from jupyter_slots.client import Client
 from tests.remote.cells import Notebook
 from tests.site import Site
+from tests.testbed.machine import free_port
 from tests.waiting import wait_for
 
 USERS = ("alice", "bob")
@@ -30,6 +31,7 @@ class Machine:
         self.state_dir = cluster.folder / "agents" / name
         self.log = cluster.folder / f"{name}.log"
         self._options = [f"--state-dir={self.state_dir}", f"--MemoryPlugin.capacity={memory}"]
+        self.port = free_port()  # other tests' agents share the host
         self.process = None
 
     def join(self):
@@ -43,7 +45,7 @@ class Machine:
         proxies = dict.fromkeys(("http_proxy", "https_proxy", "all_proxy"), "http://127.0.0.1:9")
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
-                [*command, *self._options, *args],
+                [*command, *self._options, f"--Gateway.port={self.port}", *args],
                 env={**os.environ, **proxies},
                 stdout=log,
                 stderr=log,
@@ -61,8 +63,12 @@ class Machine:
         return next((a.status for a in self._site.client.agents() if a.name == self.name), None)
 
     def until(self, status):
-        wait_for(lambda: self.status == status or self.process.poll() not in (None, 0, -9), 120)
-        assert self.status == status, self.log.read_text()
+        def reached():
+            found = self.status == status
+            assert found or self.process.poll() in (None, 0, -9), self.log.read_text()
+            return found
+
+        wait_for(reached, 120)
 
     @contextmanager
     def engine(self):
@@ -181,6 +187,16 @@ class RemoteNotebook(Notebook):
         super().__init__(self.manager.client())
         self.client.start_channels(hb=False)
         self.client.wait_for_ready(120)
+
+    def run_unless_dead(self, code, timeout):
+        """None if the kernel died before the cell reached it, as nothing here restarts one."""
+        request = self.client.execute(code)
+
+        def answered():
+            return self.messages(request, "execute_reply")
+
+        wait_for(lambda: answered() or not self.manager.is_alive(), timeout)
+        return self.finish(request, timeout) if answered() else None
 
     def __enter__(self):
         return self

@@ -11,7 +11,7 @@ import pytest
 
 from tests.cluster.cluster import IMPATIENT, Cluster
 from tests.remote.cells import HeldCell
-from tests.testbed.machine import need_program
+from tests.testbed.machine import free_port, need_program
 from tests.waiting import wait_for
 
 KERNEL_ID = "import os; print(os.environ['SLOTS_KERNEL_ID'], os.getuid())"
@@ -78,6 +78,7 @@ def test_a_running_cell_finishes_although_manager_and_agent_are_killed(cluster):
         machine.until("READY")
         machine.kill()
         machine.until("DISCONNECTED")
+        machine.port = free_port()  # as if another program had taken its own meanwhile
         machine.start()
         machine.until("READY")
         wait_for(lambda: "may have been lost" in notebook.text(request, "stderr"))
