@@ -34,6 +34,8 @@ _TOKEN_LIFETIME = 6 * 3600
 _PATIENCE = 60
 _PROGRESS = {Status.PENDING: 10, Status.PULLING: 30, Status.PREPARING: 50, Status.RUNNING: 70}
 
+_endings: set[asyncio.Task[None]] = set()  # The event loop holds its tasks only weakly.
+
 
 class SpawnError(Exception):
     def __init__(self, message: str) -> None:
@@ -113,7 +115,10 @@ class SlotsSpawner(Spawner):  # type: ignore[misc]
                 with suppress(UnavailableError):  # Its place in the queue outlasts a restart.
                     session = await self._ask(lambda c: c.session(self.session_id))
         except asyncio.CancelledError:
-            await self.stop()  # The Hub does not, for a spawn that is cancelled.
+            # The Hub does not stop a spawn that it cancels, and waits only a second for it to end.
+            _endings.add(ending := asyncio.create_task(self._end(self.session_id)))
+            ending.add_done_callback(_endings.remove)
+            self.session_id = ""
             raise
         except SlotsError as error:
             raise SpawnError(str(error)) from None
@@ -146,8 +151,12 @@ class SlotsSpawner(Spawner):  # type: ignore[misc]
         return session.exit_code or 0
 
     async def stop(self, now: bool = False) -> None:
+        await self._end(self.session_id)
+        self.session_id = ""
+
+    async def _end(self, id: str) -> None:
         """If the manager is out of reach, it ends the session itself on seeing the server gone."""
-        id, deadline = self.session_id, time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + _PATIENCE
         if not id:
             return
         try:
@@ -157,7 +166,6 @@ class SlotsSpawner(Spawner):  # type: ignore[misc]
                 session = await self._ask(lambda c: c.session(id), patience=10)
         except SlotsError as error:
             self.log.warning("The end of %s is not confirmed. %s", self._log_name, error)
-        self.session_id = ""
 
     async def _form(self) -> str:
         try:

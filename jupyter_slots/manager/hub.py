@@ -52,6 +52,8 @@ class Hub:
             )
         self._known: dict[str, tuple[Bearer, float]] = {}
         self._checks: dict[str, asyncio.Task[Bearer]] = {}
+        self._heard_of: set[str] = set()
+        """Users of whom the Hub has spoken since the last listing began, which may be outdated."""
 
     async def identify(self, token: str) -> Bearer:
         bearer, checked_at = self._known.get(token, (None, 0.0))
@@ -92,6 +94,7 @@ class Hub:
                 await self._service.run(lambda manager: manager.leases.detach_all(gone[0].key))
             raise UnauthenticatedError("JupyterHub does not know this token. Restart your server.")
         bearer = _bearer_of(model, token)
+        self._heard_of.add(bearer.user)
         await self._service.run(lambda manager: enrol(manager, {bearer.user: model["groups"]}))
         self._known[token] = bearer, time.monotonic()
         return bearer
@@ -107,6 +110,7 @@ class Hub:
 
     async def _follow_users(self) -> None:
         asked_at = time.time()
+        self._heard_of.clear()
         users: dict[str, HubUser | None] = {}
         page: dict[str, Any] | None = {"offset": 0}
         while page:
@@ -120,6 +124,7 @@ class Hub:
             # Pages shift as users come and go, so an absence is confirmed.
             model = await self._get(f"/users/{quote(name, safe='')}", self._own_token, gone=(404,))
             users[name] = model and _user_of(model)
+        users = {name: user for name, user in users.items() if name not in self._heard_of}
         await self._service.run(partial(follow_hub, users=users, as_of=asked_at))
 
     async def _get(self, path: str, token: str, gone: tuple[int, ...] = (401, 403, 404)) -> Any:

@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 
+import psutil
 import pytest
 
 from tests.hub.hub import Hub, log_in
@@ -79,7 +80,12 @@ def test_one_user_fills_the_cluster_and_the_other_waits_sees_why_and_starts(hub,
 
     hub.spawn("alice", "other", wait=False, preset="server")
     wait_for(lambda: len(hub.site.sessions()) == 3)
-    hub.stop_server("alice", "other")  # While it is queued.
+    manager = psutil.Process(hub.site.manager.process.pid)
+    manager.suspend()
+    try:
+        hub.stop_server("alice", "other")  # While it is queued, and the manager is slow.
+    finally:
+        manager.resume()
     wait_for(lambda: len(hub.site.sessions()) == 2)
 
     hub.stop_server("alice")
@@ -137,6 +143,7 @@ def test_nothing_is_lost_when_the_service_and_then_the_hub_restart(hub, how):
     ensure_server(hub, "alice")
     notebook = hub.notebook("alice")
     notebook.run("kept = 'still here'")
+    wait_for(lambda: all(session.status == "RUNNING" for session in hub.site.sessions()))
     before = {session.id for session in hub.site.sessions()}
 
     service = hub.site.manager
