@@ -13,6 +13,7 @@ from .agents import Agents
 from .clock import Clock
 from .config import ManagerConfig
 from .events import Events
+from .foresight import Foresight
 from .leases import Leases
 from .meter import Meter
 from .reclaim import Reclaimer
@@ -65,6 +66,7 @@ class Manager:
         self.reclaim = Reclaimer(self)
         self.resizes = Resizes(self)
         self.usage = Meter(self)
+        self.foresight = Foresight(self)
         self.sessions = Sessions(self)
         self.sessions.restore()
         self._next_sweep = 0.0

@@ -21,7 +21,10 @@ _FIRST_PUBLISHED = 20000
 
 
 def job_of(
-    session: SessionRow, after: frozenset[str] = frozenset(), slots: Slots | None = None
+    session: SessionRow,
+    after: frozenset[str] = frozenset(),
+    slots: Slots | None = None,
+    prefers: str | None = None,
 ) -> Job:
     spec = session.spec
     return Job(
@@ -35,6 +38,7 @@ def job_of(
         one_machine=spec.one_machine,
         gpu_models=frozenset(spec.gpu_models),
         image=spec.image,
+        prefers=prefers,
         priority=spec.priority,
         preemptible=spec.preemptible,
         time_limit=spec.time_limit,

@@ -120,6 +120,7 @@ class Sessions:
             session.all_kernels.append(kernel)
             agents[kernel.agent].kernels[kernel.id] = kernel
         session.agent = placements[0].agent
+        self._manager.foresight.note(session, session.agent)
         session.scaling_group = agents[session.agent].row.scaling_group
         if len(placements) > 1 or session.spec.server is not None:
             session.port = free_port(self.live.values(), published=len(placements) == 1)
@@ -342,7 +343,8 @@ class Sessions:
             self.withdraw(session, Cause.DEPENDENCY_FAILED, reason)
         else:
             waits_for = frozenset(id for id in session.spec.after if id in self.live)
-            self._manager.scheduler.submit(job_of(session, waits_for))
+            prefers = self._manager.foresight.warm_agent(session)
+            self._manager.scheduler.submit(job_of(session, waits_for, prefers=prefers))
 
     def _release(self, session: SessionRow) -> None:
         if session.spec.into is not None:

@@ -88,6 +88,7 @@ class Fleet:
 
     def __init__(self) -> None:
         self.hosts: list[Host] = []
+        self.by_name: dict[str, Host] = {}
         self.free, self.idle, self.ideal = Stock(), Stock(), Stock()
         self.available: Mask = np.zeros(0, bool)
         self.runs_images: Mask = np.zeros(0, bool)
@@ -108,6 +109,7 @@ class Fleet:
         if new:
             host.fleet, host.row = self, len(self.hosts)
             self.hosts.append(host)
+            self.by_name[host.node.name] = host
             self._reshape(_lengthened)
         self.free.reset(host.row, host.room)
         self.idle.reset(host.row, host.idle)
@@ -124,7 +126,7 @@ class Fleet:
         self._new_layout()
 
     def remove(self, host: Host) -> None:
-        del self.hosts[host.row]
+        del self.hosts[host.row], self.by_name[host.node.name]
         self._clusters.pop(host, None)
         self._reshape(lambda values: np.delete(values, host.row, -1))
         for row, other in enumerate(self.hosts):

@@ -29,6 +29,8 @@ class Job:
     one_machine: bool = False
     gpu_models: frozenset[str] = frozenset()
     image: str | None = None
+    prefers: str | None = None
+    """An agent that wins a tie, as it may have a warm kernel for it."""
     priority: int = 0
     preemptible: bool = False
     time_limit: float | None = None

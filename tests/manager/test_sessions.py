@@ -244,7 +244,7 @@ def test_a_change_that_fails_half_way_leaves_no_trace(bench):
 
     with pytest.raises((ZeroDivisionError, SlotsError)):
         bench.run(half_done)
-    wait_for(lambda: agent.link is None)
+    wait_for(lambda: agent.link is None and bench.service.leads)
     agent.connect()
     assert bench.client.session(session.id).status == "RUNNING"
     assert not any(isinstance(message, Stop) for message in agent.received)
@@ -300,6 +300,17 @@ def test_a_call_to_a_stopped_manager_is_refused_and_not_left_waiting(bench):
     bench.restart()
     with pytest.raises(UnavailableError, match="stopping"):
         bench._await(stopped.run(lambda manager: None))
+
+
+def test_a_kernel_goes_where_its_owners_spare_is_if_nothing_else_differs(bench):
+    bench.add_agent("node-2")
+    request = SessionRequest(argv=["kernel"], key="unused")
+    assert bench.client.call("POST", "/spares", dict, request) == {"agent": "node-2"}
+    bench.add_agent("node-1")
+    assert bench.until(bench.submit(), "RUNNING").agent == "node-2"
+    assert bench.until(bench.submit(kind="batch"), "RUNNING").agent == "node-1"
+    agents = [bench.until(bench.submit(**BIG), "RUNNING").agent for _ in range(2)]
+    assert agents == ["node-2", "node-1"]
 
 
 def test_a_likely_request_is_passed_to_the_agent_with_room_and_holds_nothing(bench):

@@ -3,7 +3,6 @@
 from ...core.requests import SessionRequest
 from ...core.views import Expectation
 from ...manager.callers import Caller
-from ...manager.foresight import expect
 from ...manager.manager import Manager
 from ..table import route
 
@@ -11,4 +10,4 @@ from ..table import route
 @route("POST", "/spares", status=202)
 def expect_session(manager: Manager, caller: Caller, body: SessionRequest) -> Expectation:
     """Say that such a request is likely soon, so that an agent with room may warm a kernel."""
-    return Expectation(agent=expect(manager, caller, body))
+    return Expectation(agent=manager.foresight.expect(caller, body))
