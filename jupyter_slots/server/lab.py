@@ -89,12 +89,11 @@ class UpdatesHandler(WebSocketMixin, WebSocketHandler, JupyterHandler):
 class KernelHandler(APIHandler):
     auth_resource = "kernels"
 
-    def tell(self, kernel_id: str, act: Callable[[Provisioner], None]) -> None:
+    def provisioner(self, kernel_id: str) -> Provisioner:
         provisioner = provisioners(self.kernel_manager).get(kernel_id)
         if provisioner is None:
             raise web.HTTPError(404, "This server has no such scheduled kernel.")
-        act(provisioner)
-        self.set_status(204)
+        return provisioner
 
 
 class ChoiceHandler(KernelHandler):
@@ -103,14 +102,25 @@ class ChoiceHandler(KernelHandler):
     @web.authenticated
     @authorized
     def put(self, kernel_id: str) -> None:
+        if choice := self._read():
+            self.provisioner(kernel_id).choose(choice)
+            self.set_status(204)
+
+    @web.authenticated
+    @authorized
+    async def post(self, kernel_id: str) -> None:
+        """Only to one that has yet to run. A tab's own word for that may be out of date."""
+        if choice := self._read():
+            self.finish(json.dumps({"running": await self.provisioner(kernel_id).offer(choice)}))
+
+    def _read(self) -> Choice | None:
         try:
-            choice = Choice.read(json.loads(self.request.body), "The choice")
+            return Choice.read(json.loads(self.request.body), "The choice")
         except (ValueError, RecursionError) as error:
             message = str(error) if isinstance(error, InvalidError) else "The choice is not JSON."
             self.set_status(400)
             self.finish(json.dumps({"error": InvalidError.code, "message": message}))
-            return
-        self.tell(kernel_id, lambda provisioner: provisioner.choose(choice))
+            return None
 
 
 class WakeHandler(KernelHandler):
@@ -119,4 +129,5 @@ class WakeHandler(KernelHandler):
     @web.authenticated
     @authorized
     def post(self, kernel_id: str) -> None:
-        self.tell(kernel_id, lambda provisioner: provisioner.wake())
+        self.provisioner(kernel_id).wake()
+        self.set_status(204)

@@ -29,16 +29,27 @@ export class Api {
     return this._send('PUT', `lab/kernels/${kernelId}/choice`, choice);
   }
 
+  /** `choose`, unless the kernel runs. Then nothing changes, and this gives its session's id. */
+  async offer(kernelId: string, choice: Choice): Promise<string | null> {
+    const response = await this._request('POST', `lab/kernels/${kernelId}/choice`, choice);
+    return ((await response.json()) as { running: string | null }).running;
+  }
+
   wake(kernelId: string): Promise<void> {
     return this._send('POST', `lab/kernels/${kernelId}/wake`);
   }
 
   private async _send(method: string, path: string, body?: object): Promise<void> {
+    await this._request(method, path, body);
+  }
+
+  private async _request(method: string, path: string, body?: object): Promise<Response> {
     const url = `${URLExt.join(this._settings.baseUrl, 'slots')}/${path}`;
     const init = { method, body: body && JSON.stringify(body) };
     const response = await ServerConnection.makeRequest(url, init, this._settings);
     if (!response.ok) {
       throw await ServerConnection.ResponseError.create(response);
     }
+    return response;
   }
 }

@@ -29,6 +29,7 @@ MANAGER_PATIENCE = 30
 """Seconds for which a launch outside a server looks for a manager that has never answered."""
 
 _SILENCE = 30
+_TIME_TO_READ = 1.0
 _STOPPED = "The kernel was stopped."
 
 
@@ -71,7 +72,7 @@ class Lifecycle:
         self._last_end: Future[Any] | None = None
         self._past = State()
         self._had_session = self._lost_session = False
-        self._launched_at = 0.0
+        self._launched_at = self._seems_alive_until = 0.0
 
     @property
     def lease(self) -> Lease | None:
@@ -80,6 +81,11 @@ class Lifecycle:
     @property
     def running(self) -> bool:
         return bool((tenure := self._tenure) and tenure.running)
+
+    @property
+    def exit_code(self) -> int | None:
+        known = self.exited.done() and time.monotonic() >= self._seems_alive_until
+        return self.exited.result() if known else None
 
     @property
     def state(self) -> State:
@@ -103,6 +109,13 @@ class Lifecycle:
         else:
             self._ask()
         self._lost_session = False
+
+    def offer(self, order: Order) -> str | None:
+        """`choose`, unless the kernel runs. Then nothing changes, and this returns its session."""
+        if self.running and self.lease:
+            return self.lease.session_id
+        self.choose(order)
+        return None
 
     def choose(self, order: Order) -> None:
         """A kernel that has yet to run takes the new size at once, and keeps its held cells."""
@@ -132,6 +145,7 @@ class Lifecycle:
     def stop(self) -> None:
         """Be dead to Jupyter. The session stays until it is known whether a restart follows."""
         self.before_stop_request()
+        self._seems_alive_until = 0
         if not self.exited.done():
             self._past = replace(self._past, last_exit=None)
             self._exit(0, "KernelStopped", _STOPPED)
@@ -245,6 +259,9 @@ class Lifecycle:
             self._tenure.pause()
         self._narrator.quiet()
         told = [self.standin.fail_running(name, text), self.standin.fail_held(name, text)]
+        if any(told) and name == "KernelDied" and not self._host:
+            # nbclient stops reading when it finds a kernel dead, and would miss the cause.
+            self._seems_alive_until = time.monotonic() + _TIME_TO_READ
         self.exited.set_result(code)
         return any(told)
 

@@ -84,6 +84,16 @@ class SlotsProvisioner(KernelProvisionerBase):
             self._order = replace(self._order, picked=choice)
             self._loop.submit(partial(life.choose, self._order))
 
+    async def offer(self, choice: Choice) -> str | None:
+        """`choose`, unless the kernel runs. Then nothing changes, and this returns its session."""
+        if life := self._life:
+            order = replace(self._order, picked=choice)
+            if session_id := await self._on_loop(partial(life.offer, order)):
+                return session_id
+            self._order = replace(self._order, picked=choice)
+        self._picked = choice
+        return None
+
     def wake(self) -> None:
         """Have a dormant kernel join the queue without waiting for a cell."""
         if self._life:
@@ -145,7 +155,7 @@ class SlotsProvisioner(KernelProvisionerBase):
             return 0
         # Not awaited: a restarter that paused here would act on a death after a shutdown began.
         self._loop.submit(life.notice_rename)
-        return life.exited.result() if life.exited.done() else None
+        return life.exit_code
 
     async def wait(self) -> int | None:
         code = await asyncio.wrap_future(self._life.exited) if self._life else 0
@@ -228,10 +238,15 @@ class SlotsProvisioner(KernelProvisionerBase):
             return
         shutting_down = bool(getattr(self.parent, "shutting_down", False))
         session_id = await self._on_loop(partial(life.interrupt, shutting_down=shutting_down))
-        if session_id:
-            signalled = in_thread(partial(self._client.interrupt, session_id))
-            if not await _briefly(signalled, _MANAGER_TIMEOUT):
-                await self._on_loop(life.standin.interrupt_by_message)
+        if session_id and not await self._signal(session_id):
+            await self._on_loop(life.standin.interrupt_by_message)
+
+    async def _signal(self, session_id: str) -> bool:
+        # An interrupt that waited for a manager to start would end some later cell.
+        for call in (self._client.me, partial(self._client.interrupt, session_id)):
+            if not await _briefly(in_thread(call), _MANAGER_TIMEOUT):
+                return False
+        return True
 
     def _leave_queue(self) -> None:
         """At exit. A kernel that runs is left to the manager, which lets its cell finish."""

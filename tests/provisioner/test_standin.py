@@ -1,5 +1,6 @@
 """The stand-in before a real kernel, with a scripted manager."""
 
+import asyncio
 import os
 import platform
 import stat
@@ -131,6 +132,34 @@ def test_a_new_choice_asks_again_and_keeps_the_held_cell(manager, connect):
     manager.run_kernel()
     assert console.finish(cell).stdout == "ran"
     assert len(manager.requests) == 2
+
+
+def test_an_offered_choice_is_taken_only_by_a_kernel_that_has_yet_to_run(manager, connect):
+    console = connect()
+    wait_for(lambda: manager.requests)
+    assert asyncio.run(console.provisioner.offer(Choice(preset="small"))) is None
+    wait_for(lambda: manager.requests[-1].preset == "small")
+    manager.run_kernel()
+    console.run("1")
+    assert asyncio.run(console.provisioner.offer(Choice(preset="gpu"))) == manager.requests[-1].id
+    assert console.provisioner.state.choice.preset == "small"
+
+
+def test_an_interrupt_that_the_manager_was_too_slow_for_is_not_sent_later(
+    manager, connect, monkeypatch
+):
+    console = connect()
+    manager.run_kernel()
+    cell = console.start("import time; print('on', flush=True); time.sleep(600)")
+    console.until(lambda: cell.stdout)
+    started, sent = threading.Event(), []
+    monkeypatch.setattr("jupyter_slots_provisioner.provisioner._MANAGER_TIMEOUT", 0.1)
+    monkeypatch.setattr(manager, "me", started.wait)
+    monkeypatch.setattr(manager, "interrupt", lambda id: started.wait() and sent.append(id))
+    console.km.interrupt_kernel()
+    assert "KeyboardInterrupt" in console.finish(cell).error
+    started.set()
+    assert (console.run("1").status, sent) == ("ok", [])
 
 
 def test_a_dormant_kernel_can_be_woken_without_a_cell(manager, connect):

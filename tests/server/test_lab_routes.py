@@ -67,6 +67,7 @@ def test_the_api_is_forwarded_under_a_base_url_but_not_its_secrets(server):
         ("GET", "api/v1/me"),
         ("DELETE", f"api/v1/sessions/{'0' * 32}"),
         ("PUT", "lab/kernels/k/choice"),
+        ("POST", "lab/kernels/k/choice"),
         ("POST", "lab/kernels/k/wake"),
     ],
 )

@@ -71,12 +71,12 @@ export async function applyChoice(
   ask = true
 ): Promise<void> {
   const { trans } = site;
-  const { kernelId, link, session } = stateOf(site.feed, panel);
+  const { kernelId, link } = stateOf(site.feed, panel);
   if (!kernelId || !link) {
     return switchKernel(site, panel, choice);
   }
-  const started = session && ['RUNNING', 'RESTARTING', 'LOST'].includes(session.status);
-  const obstacle = started && (await resize(site, session.id, link.choice, choice));
+  const running = await site.api.offer(kernelId, choice);
+  const obstacle = running && (await resize(site, running, link.choice, choice));
   if (obstacle && ask) {
     const question = trans.__(
       '%1 Restart the kernel of %2 to make this change? All variables will be lost.',
@@ -87,7 +87,9 @@ export async function applyChoice(
       return;
     }
   }
-  await site.api.choose(kernelId, choice);
+  if (running) {
+    await site.api.choose(kernelId, choice);
+  }
   // Unsaved work is the user's to save, and the choice will go with it.
   const save = !panel.context.model.dirty && panel.context.contentsModel?.writable;
   record(panel, choice);
