@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from jupyter_slots.client import Client, SlotsError
-from jupyter_slots.core.discovery import find_manager
+from jupyter_slots.core.discovery import ALREADY_RUNNING, find_manager
 from jupyter_slots.core.processes import is_alive
 from tests.testbed.machine import free_port
 from tests.waiting import wait_for
@@ -78,6 +78,7 @@ class Site:
 
     def configure(self, traits):
         """For the next manager to start."""
+        traits = {"ServeConfig": {"idle_exit": 3600}} | traits  # Tests may leave it alone for long.
         (self.home / ".jupyter/jupyter_slots_config.json").write_text(json.dumps(traits))
 
     def kernelspec(self, name, argv=KERNEL_ARGV, language="python", **config):
@@ -94,8 +95,9 @@ class Site:
             self.process = subprocess.Popen(self._command, env=self.env, stdout=log, stderr=log)
 
     def start(self):
+        """A client of a personal site may start a manager first, which does as well."""
         self.launch()
-        wait_for(lambda: self.manager or self.process.poll() is not None)
+        wait_for(lambda: self.manager or self.process.poll() not in (None, ALREADY_RUNNING))
         assert self.manager, self.log.read_text()
         return self
 

@@ -217,6 +217,7 @@ class Site(Manager):
         try:
             super().close()
         finally:
+            self.call(self._loop.shutdown_default_executor())  # A record may still be on its way.
             self._loop.call_soon_threadsafe(self._loop.stop)
             self._thread.join()
             self._loop.close()

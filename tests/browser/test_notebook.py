@@ -1,6 +1,7 @@
 """A notebook's life in JupyterLab, on a real manager and engine."""
 
 import re
+import time
 
 import pytest
 from playwright.sync_api import expect
@@ -99,6 +100,7 @@ def test_wait_cancel_wait_again_reload_and_run(lab, site):
     expect(lab.banner).to_contain_text("Number 1 in the queue")
     assert [session.id for session in site.sessions()] == [other.id, queued.id]
 
+    wait_for(lambda: time.time() > queued.created_at.timestamp() + 3)  # or it was no wait
     site.client.cancel(other.id)
     expect(lab.page.get_by_text("waits.ipynb has started")).to_be_visible()
     expect(lab.banner).to_have_count(0)

@@ -161,9 +161,10 @@ class FaultRun:
                 f"kept = [*globals().get('kept', []), {number}]\n"
                 f"time.sleep({chance.choice([0, 0.3, 2])}); print(kept)"
             )
-            result = notebook.finish(notebook.client.execute(code), PATIENCE)
-            if result.status != "ok" and result.reply.get("ename") != "ConnectionLost":
-                self._account_for_death(name, result)
+            result = notebook.run_unless_dead(code, PATIENCE)
+            reply = result.reply if result else {}
+            if reply.get("status") != "ok" and reply.get("ename") != "ConnectionLost":
+                self._account_for_death(name, reply)
                 return False
             self.counts["cells"] += 1
             if result.status == "ok":
@@ -181,11 +182,11 @@ class FaultRun:
                 return True
         return False
 
-    def _account_for_death(self, name, result):
-        self._note("kernels that died", result.reply.get("evalue"))
+    def _account_for_death(self, name, reply):
+        self._note("kernels that died", reply.get("evalue", "between two cells"))
         kernels = {line.split()[1] for line in self._lines("cells") if line.startswith(name)}
         if not kernels <= self._doomed:
-            self.violations.append(f"{kernels} died, though not with its engine: {result.reply}")
+            self.violations.append(f"{kernels} died, though not with its engine: {reply}")
 
     def _submit_jobs(self):
         for number in count():

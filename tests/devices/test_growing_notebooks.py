@@ -45,7 +45,7 @@ def open_under(site, server):
 def test_it_grows_where_the_policy_allows_and_its_owner_is_told(site, open_under):
     notebook = open_under(grow_memory_to="3G")
     assert notebook.run(IN_STEPS).stdout == "2048"
-    assert 2 * GIB < site.sessions()[0].slots["mem"] <= 3 * GIB
+    wait_for(lambda: 2 * GIB < site.sessions()[0].slots["mem"] <= 3 * GIB)
     notebook.run("1")
     told = "".join(stream["text"] for stream in notebook.heard("stream"))
     assert "near its memory limit of 512 MiB, so it now has 1 GiB" in told

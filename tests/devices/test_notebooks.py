@@ -123,7 +123,7 @@ def test_a_child_that_takes_half_the_card_stops_its_kernel_and_not_the_neighbour
     assert "will be stopped in 2 s" in cell.stderr
 
     wait_for(lambda: sorted(filter(None, gpu_memory(site))) == [6 * GIB])
-    assert next(site.client.agents()).device_usage[card].gpu_mem == 6 * GIB
+    wait_for(lambda: next(site.client.agents()).device_usage[card].gpu_mem == 6 * GIB)
     assert visible(neighbour) == [card]
 
 

@@ -80,6 +80,12 @@ class Deployment:
         wait_for(self.leader, 240)
         self.admin = Client(*self.variables().values())
 
+        def served():  # The Service learns of a ready pod a little later.
+            with suppress(SlotsError):
+                return self.admin.me()
+
+        wait_for(served)
+
     def managers(self):
         """Whether each is ready, by its pod's name."""
         pods = get("-n", OURS, "pods", "-l", "app.kubernetes.io/component=manager")["items"]

@@ -4,6 +4,7 @@ import asyncio
 import threading
 from pathlib import Path
 
+from sqlalchemy import text
 from tornado.httpserver import HTTPServer
 
 from jupyter_slots.client import Client, SessionRequest
@@ -20,11 +21,13 @@ from jupyter_slots.core.messages import (
 )
 from jupyter_slots.core.slots import Slots, parse_amounts
 from jupyter_slots.core.statuses import Cause
+from jupyter_slots.manager import leadership
 from jupyter_slots.manager.config import ManagerConfig
 from jupyter_slots.manager.service import Service
 from jupyter_slots.server.app import application
 from jupyter_slots.server.handler import Traffic
 from jupyter_slots.server.listening import ServeConfig, listen
+from jupyter_slots.store.database import make_engine
 from tests.waiting import wait_for
 
 
@@ -103,6 +106,10 @@ class Bench:
         self._server.stop()
         await self._server.close_all_connections()
         await self.service.close()
+        if self.config.database_url.startswith("postgres"):
+            # The lock goes only once its backend has exited, and the next manager needs it.
+            with make_engine(self.config.database_url).begin() as connection:
+                connection.execute(text(f"SELECT pg_advisory_xact_lock({leadership._LOCK})"))
 
 
 class ScriptedAgent:

@@ -147,6 +147,9 @@ def test_a_cell_that_outlasts_an_agent_restart_finishes_and_can_still_ask_for_in
     remote.stop_agent()
     remote.start_agent()
     wait_for(lambda: "may have been lost" in notebook.text(request, "stderr"))
+    control = notebook.client.control_channel  # Its answer shows that the agent is connected.
+    control.send(notebook.client.session.msg("kernel_info_request"))
+    control.get_msg(timeout=60)
     cell.release()
     notebook.client.get_stdin_msg(timeout=60)
     notebook.client.input("still here")
@@ -160,6 +163,7 @@ def test_a_cell_that_ends_while_the_agent_is_down_finishes_and_later_ones_run(re
     request = notebook.client.execute(cell.code)
     wait_for(lambda: notebook.messages(request, "execute_input"))
     remote.stop_agent()
+    wait_for(lambda: remote.standin._upstream._socket is None)
     cell.release()
     remote.kernel.client.kernel_info(reply=True, timeout=60)
     later = notebook.client.execute("print(x)")

@@ -13,12 +13,13 @@ def test_nothing_is_lost_or_run_twice_when_a_manager_or_the_database_fails(
     short_tmp, hosts, postgres, postgres_url
 ):
     with Pair(short_tmp, hosts[0], postgres_url) as pair:
-        assert [manager.health() for manager in pair.managers] == [200, 503]
+        wait_for(lambda: [manager.health() for manager in pair.managers] == [200, 503])
         replays = []
         for method, path in (("GET", "/me"), ("POST", "/keypairs")):
             target = API_PREFIX + path
             headers = {"Authorization": Signature.make(*pair.keypair, method, target, b"").header}
-            assert pair.leader().pool.request(method, target, headers=headers).status < 300
+            answer = pair.leader().pool.request(method, target, headers=headers, timeout=60)
+            assert answer.status < 300
             replays.append((method, target, headers))
 
         with pair.notebook("bob", pair.machine) as notebook, pair.load() as accepted:

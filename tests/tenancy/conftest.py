@@ -8,8 +8,9 @@ from tests.tenancy import sites
 
 
 @pytest.fixture
-def bench(tmp_path, database):  # noqa: F811
+def bench(tmp_path, database, monkeypatch):  # noqa: F811
     """A shared site, on each kind of database."""
+    monkeypatch.setattr("jupyter_slots.manager.tenancy.system._PATIENCE", 60)
     with Bench(tmp_path, **database) as bench:
         yield bench
 

@@ -159,7 +159,8 @@ def test_the_range_passes_over_ids_in_use_and_gives_none_twice(bench, share, pla
         plan(third)
 
 
-def test_a_slow_directory_holds_up_only_the_user_who_needs_it(accounts, share, plan):
+def test_a_slow_directory_holds_up_only_the_user_who_needs_it(accounts, share, plan, monkeypatch):
+    monkeypatch.setattr(system, "_PATIENCE", 1)
     accounts["slow"] = answered = threading.Event()
     slow, other = share(users={"slow": {}, "other": {}}).values()
     with pytest.raises(UnavailableError, match="slow to answer"):

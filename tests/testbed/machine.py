@@ -5,10 +5,14 @@ import shutil
 import socket
 import subprocess
 import tempfile
+from contextlib import suppress
+from itertools import count, islice
 from pathlib import Path
 
 # Where `python -m tests.testbed up` keeps the parts that outlive a test run.
 STANDING = Path(tempfile.gettempdir(), "slots-testbed")
+
+_turns = count(os.getpid())
 
 
 class MissingPart(Exception):
@@ -42,6 +46,10 @@ def short_folder():
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """One that stays free: Linux picks its own from higher up, and other workers from elsewhere."""
+    first = 12_000 + 1000 * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw7")[2:]) % 8)
+    for turn in islice(_turns, 1000):
+        with suppress(OSError), socket.socket() as probe:
+            probe.bind(("", first + turn % 1000))
+            return first + turn % 1000
+    raise RuntimeError(f"The 1,000 ports from {first} up are all in use.")
