@@ -23,6 +23,7 @@ _COMMANDS = {
     "apply": "make the site match a site file",
     "keypair": "create, list, rotate and deactivate keypairs",
     "agent": "offer this machine to a manager, or manage agents",
+    "move-database": "copy a stopped manager's site from SQLite into PostgreSQL",
     "simulate": "replay a workload on the scheduler",
 }
 
@@ -54,7 +55,7 @@ def _run(name: str, argv: list[str]) -> int:
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # A name may be beyond the terminal's encoding.
-    command = importlib.import_module(f".{name}", __name__)
+    command = importlib.import_module(f".{name.replace('-', '_')}", __name__)
     summary = _COMMANDS[name]
     parser = argparse.ArgumentParser(
         prog=f"jupyter slots {name}",

@@ -1,13 +1,11 @@
 """The manager's process: the lock, the API, the local agent, and when to exit."""
 
 import asyncio
-import fcntl
 import gc
 import logging
 import signal
 import time
-from collections.abc import Iterator
-from contextlib import AsyncExitStack, contextmanager, suppress
+from contextlib import AsyncExitStack, suppress
 from functools import partial
 from pathlib import Path
 
@@ -19,7 +17,6 @@ from traitlets.config import Config
 from ..core.discovery import RunningManager, announce, find_manager, withdraw
 from ..core.errors import ConflictError, UnavailableError
 from ..core.joining import SOCKET_PATH
-from ..core.paths import make_private_dir
 from ..core.processes import allow_many_files, is_alive, this_process
 from ..core.signing import API_PREFIX, MAX_BODY
 from ..manager.config import ManagerConfig
@@ -31,16 +28,12 @@ from .handler import APIHandler, Traffic, UnknownHandler
 from .health import HealthHandler
 from .listening import Listener, ServeConfig, listen
 from .metrics import MetricsHandler, metrics_token
+from .state_lock import sole_manager
 
 log = logging.getLogger("jupyter_slots.manager")
 
 _SHARED = "shared-site"
-_LOCK_PATIENCE = 3
 _ORPHAN_PATIENCE = 30
-
-
-class AlreadyRunningError(ConflictError):
-    pass
 
 
 async def serve(config: Config, *, personal: bool) -> None:
@@ -56,7 +49,7 @@ async def serve(config: Config, *, personal: bool) -> None:
     async with AsyncExitStack() as stack:
         if settings.hub:
             _end_orphan(state_dir)
-        stack.enter_context(_sole_manager(state_dir))
+        stack.enter_context(sole_manager(state_dir))
         _claim_kind(state_dir, personal=personal)
         listener = listen(options, state_dir)
         service = Service(settings)
@@ -188,30 +181,3 @@ def _end_orphan(state_dir: Path) -> None:
             deadline = time.monotonic() + _ORPHAN_PATIENCE
             while is_alive(orphan.process) and time.monotonic() < deadline:
                 time.sleep(0.05)
-
-
-@contextmanager
-def _sole_manager(state_dir: Path) -> Iterator[None]:
-    try:
-        lock = (make_private_dir(state_dir) / "manager.lock").open("w")
-    except OSError as error:
-        raise ConflictError(
-            f"The state folder {state_dir} cannot be written ({error.strerror}). "
-            "Choose another with --state-dir."
-        ) from None
-    with lock:
-        deadline = time.monotonic() + _LOCK_PATIENCE
-        while True:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                other = find_manager(state_dir)
-                if other or time.monotonic() > deadline:
-                    where = f"process {other.process.pid}" if other else "on another machine?"
-                    raise AlreadyRunningError(
-                        f"A manager ({where}) already uses {state_dir}. End it with "
-                        "`jupyter slots stop`, or set JUPYTER_SLOTS_STATE_DIR to another folder."
-                    ) from None
-                time.sleep(0.05)  # One is on its way in or out.
-        yield
