@@ -103,7 +103,8 @@ class ChoiceHandler(KernelHandler):
     @authorized
     def put(self, kernel_id: str) -> None:
         if choice := self._read():
-            self.provisioner(kernel_id).choose(choice)
+            resized = self.get_query_argument("resized", "") == "true"
+            self.provisioner(kernel_id).choose(choice, resized=resized)
             self.set_status(204)
 
     @web.authenticated

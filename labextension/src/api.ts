@@ -25,8 +25,9 @@ export class Api {
     return this._send('PATCH', `api/v1/agents/${encodeURIComponent(agent)}`, { mode });
   }
 
-  choose(kernelId: string, choice: Choice): Promise<void> {
-    return this._send('PUT', `lab/kernels/${kernelId}/choice`, choice);
+  /** Unless it has been `resized` to it already, a kernel takes the choice at its next restart. */
+  choose(kernelId: string, choice: Choice, resized: boolean): Promise<void> {
+    return this._send('PUT', `lab/kernels/${kernelId}/choice?resized=${resized}`, choice);
   }
 
   /** `choose`, unless the kernel runs. Then nothing changes, and this gives its session's id. */

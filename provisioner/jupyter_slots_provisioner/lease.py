@@ -58,6 +58,7 @@ class Lease:
         self._client, self._order = client, order
         self._report = report
         self._defer_gpu, self._reopening, self._after = defer_gpu, reopening, after
+        self._refit_due = False
         self._request: SessionRequest | None = None
         self._creating = threading.Lock()
         self._ended = threading.Event()
@@ -86,9 +87,14 @@ class Lease:
         self._changes = {**self._changes, **fields}
         in_thread(partial(self._insist, send))
 
+    def note_choice(self, choice: SpecChoice, *, applied: bool) -> None:
+        """The owner has chosen again. What could not be applied is due at the next restart."""
+        self._refit_due = not applied
+        self.choice = choice if applied else self.choice
+
     def refit(self, choice: SpecChoice) -> bool:
         """Blocks. Whether the session is what `choice` asks for, resized in place if need be."""
-        if self.choice is None or choice == self.choice:
+        if self.choice is None or (choice == self.choice and not self._refit_due):
             return True
         size = {"preset": choice.preset, "slots": choice.slots}
         if not self.session_id or self.choice.model_copy(update=size) != choice:
@@ -98,7 +104,7 @@ class Lease:
         if other_preset or size_of(self._client, me, choice) != session.slots:
             preset = choice.preset or me.default_preset
             self._client.resize(self.session_id, preset=preset, slots=choice.model_dump()["slots"])
-        self.choice = choice
+        self.note_choice(choice, applied=True)
         return True
 
     def leave(self) -> Future[Any]:

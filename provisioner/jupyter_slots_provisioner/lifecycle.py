@@ -21,15 +21,20 @@ from .lease import Lease
 from .loop import Loop, promise
 from .narration import Narrator
 from .order import Order
-from .standin import StandIn
+from .standin import NOT_RUN, StandIn
 from .tenure import Tenure
 from .witness import Witness
 
 MANAGER_PATIENCE = 30
 """Seconds for which a launch outside a server looks for a manager that has never answered."""
 
+TIME_TO_SHOW, _TIME_TO_READ = 0.3, 1.0
+"""Seconds for which a death is kept from a server, or from a program, while a cell is told why.
+
+JupyterLab and nbclient both stop reading a cell's output when they hear of a death.
+"""
+
 _SILENCE = 30
-_TIME_TO_READ = 1.0
 _STOPPED = "The kernel was stopped."
 
 
@@ -62,6 +67,8 @@ class Lifecycle:
         """Fails with the cause if this launch gets no kernel."""
         self.shutdown_seen: Future[None] = promise()
         self.exited: Future[int] = promise()
+        self.next_answer: Future[None] = promise()
+        """Comes when a process next answers, or the session is given up."""
         self._loop, self._front, self._client = loop, front, client
         self._order, self._host = order, host
         self.standin = StandIn(loop, front, KernelInfo(order.spec), self)
@@ -81,6 +88,12 @@ class Lifecycle:
     @property
     def running(self) -> bool:
         return bool((tenure := self._tenure) and tenure.running)
+
+    @property
+    def awaits_process(self) -> bool:
+        """It has its slots and its container, and no process that answers."""
+        session = tenure.session if (tenure := self._tenure) else None
+        return bool(session and session.started_at) and not self.running
 
     @property
     def exit_code(self) -> int | None:
@@ -112,15 +125,18 @@ class Lifecycle:
 
     def offer(self, order: Order) -> str | None:
         """`choose`, unless the kernel runs. Then nothing changes, and this returns its session."""
-        if self.running and self.lease:
+        if self.lease and (self.running or self.awaits_process):
             return self.lease.session_id
         self.choose(order)
         return None
 
-    def choose(self, order: Order) -> None:
+    def choose(self, order: Order, *, resized: bool = False) -> None:
         """A kernel that has yet to run takes the new size at once, and keeps its held cells."""
         self._order, self._past = order, replace(self._past, last_exit=None)
-        if self.running or self.exited.done():
+        if self.running or self.awaits_process or self.exited.done():
+            with contextlib.suppress(SlotsError):
+                if self.lease:
+                    self.lease.note_choice(order.choice(), applied=resized)
             return
         with contextlib.suppress(SlotsError):
             if order.picked and self.lease and self.lease.choice == order.choice():
@@ -133,13 +149,15 @@ class Lifecycle:
         if self.lease and session and notebook and session.notebook != notebook:
             self.lease.change(name=self._order.name, notebook=notebook)
 
-    def interrupt(self, *, shutting_down: bool) -> str | None:
-        """Returns the session to signal, if there is a kernel with something to interrupt."""
+    def interrupt(self, *, shutting_down: bool) -> tuple[str, frozenset[str]] | None:
+        """The session to signal and the cells that are meant, if there is anything to interrupt."""
         self.before_stop_request()
         self._drop_held()
+        recalled = self.standin.recall_unsent()
         idle = self.standin.ready and not self.standin.busy
-        if self.lease and self.running and not (idle and shutting_down):
-            return self.lease.session_id
+        session_id = self.lease.session_id if self.lease and self.running else None
+        if session_id and not (idle and (shutting_down or recalled)):
+            return session_id, self.standin.cells
         return None
 
     def stop(self) -> None:
@@ -167,6 +185,7 @@ class Lifecycle:
     def on_ready(self) -> None:
         self._narrator.quiet()
         _settle(self.started)
+        self._note_answer()
 
     def before_stop_request(self) -> None:
         """A server that stops leaves a kernel to run on if it is at work, or has unseen results."""
@@ -209,7 +228,7 @@ class Lifecycle:
     def on_death(self, text: str) -> None:
         if self.shutdown_seen.done():
             self.stop()
-        elif not self._die(text):
+        elif not self._die(text) or self._unwatched:
             self._narrator.mourn(text)
 
     def on_end(self, text: str, *, cancel: bool = True) -> None:
@@ -222,9 +241,15 @@ class Lifecycle:
             self._narrator.mourn(text)
         elif not self.exited.done():
             self._narrator.dormant()
-            self.standin.fail_held("KernelNotStarted", text)
+            if self.standin.fail_held("KernelNotStarted", text) and self._unwatched:
+                self._narrator.tell(f"The cells that were waiting did not run. {text}")
             self._fail_start(text)
         self._release(cancel=cancel)
+
+    @property
+    def _unwatched(self) -> bool:
+        """No page is open, and one that opens later is shown nothing of earlier cells."""
+        return self._host is not None and not self._host.watched()
 
     def _ask(self, *, now: bool = False) -> None:
         make_lease = partial(
@@ -245,6 +270,11 @@ class Lifecycle:
             self._past = replace(self._past, choice=tenure.lease.choice or self._past.choice)
             self._had_session = self._had_session or tenure.session is not None
             self._tenure, self._last_end = None, tenure.end(cancel=cancel)
+            self._note_answer()
+
+    def _note_answer(self) -> None:
+        answer, self.next_answer = self.next_answer, promise()
+        answer.set_result(None)
 
     def _die(self, text: str) -> bool:
         exit = self._tenure.exit if self._tenure else None
@@ -259,16 +289,16 @@ class Lifecycle:
             self._tenure.pause()
         self._narrator.quiet()
         told = [self.standin.fail_running(name, text), self.standin.fail_held(name, text)]
-        if any(told) and name == "KernelDied" and not self._host:
-            # nbclient stops reading when it finds a kernel dead, and would miss the cause.
-            self._seems_alive_until = time.monotonic() + _TIME_TO_READ
+        if any(told) and name == "KernelDied":
+            delay = TIME_TO_SHOW if self._host else _TIME_TO_READ
+            self._seems_alive_until = time.monotonic() + delay
         self.exited.set_result(code)
         return any(told)
 
     def _drop_held(self) -> None:
         # After a death an interrupt is the restarter's, and held cells are for the next process.
         if not self.exited.done():
-            self.standin.fail_held("KeyboardInterrupt", "This cell was waiting, and did not run.")
+            self.standin.fail_held("KeyboardInterrupt", NOT_RUN)
 
     def _on_unseen(self, unseen: bool) -> None:
         if self.lease:

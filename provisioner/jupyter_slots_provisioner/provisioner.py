@@ -26,14 +26,15 @@ from jupyter_slots.core.views import Expectation
 from .front import Front
 from .host import Host, find_server
 from .lease import Lease
-from .lifecycle import Lifecycle, State
+from .lifecycle import TIME_TO_SHOW, Lifecycle, State
 from .loop import Loop, in_thread
 from .order import Order
-from .turns import take_turns
+from .restarts import Restarts
 
 T = TypeVar("T")
 
 _MANAGER_TIMEOUT = 5  # seconds that an interrupt or a shutdown waits for the manager's word
+_RESTART_PATIENCE = 15
 
 
 class SlotsProvisioner(KernelProvisionerBase):
@@ -63,6 +64,7 @@ class SlotsProvisioner(KernelProvisionerBase):
         self._spec_config = {name: value for name, value in kwargs.items() if name not in own}
         self._picked: Choice | None = None
         self._life: Lifecycle | None = None
+        self._restarts: Restarts | None = None
         self._launched = self._shut_down = False
 
     @property
@@ -74,19 +76,23 @@ class SlotsProvisioner(KernelProvisionerBase):
         """Where its kernel runs, and the key that opens it. None while there is none."""
         return self._life.standin.address if self._life else None
 
-    def choose(self, choice: Choice | None) -> None:
+    def choose(self, choice: Choice | None, *, resized: bool = False) -> None:
         """Take the picker's choice in place of the notebook's, or with None go back to that.
 
-        A kernel that waits or lies dormant takes it at once, and one that runs at its next restart.
+        A kernel that waits or lies dormant takes it at once, and one that runs at its next restart,
+        unless it has been `resized` to it already.
         """
         self._picked = choice
         if life := self._life:
             self._order = replace(self._order, picked=choice)
-            self._loop.submit(partial(life.choose, self._order))
+            self._loop.submit(partial(life.choose, self._order, resized=resized))
 
     async def offer(self, choice: Choice) -> str | None:
         """`choose`, unless the kernel runs. Then nothing changes, and this returns its session."""
         if life := self._life:
+            answered = life.next_answer
+            if life.awaits_process:  # it can be resized in place once that answers
+                await _briefly(answered, _RESTART_PATIENCE)
             order = replace(self._order, picked=choice)
             if session_id := await self._on_loop(partial(life.offer, order)):
                 return session_id
@@ -149,6 +155,11 @@ class SlotsProvisioner(KernelProvisionerBase):
             await self.cleanup()
             raise
         return self.connection_info
+
+    async def post_launch(self, **kwargs: Any) -> None:
+        if self._life and self._host and isinstance(self.parent, AsyncKernelManager):
+            self._restarts = self._restarts or Restarts(self.parent, str(self.kernel_id))
+            self._restarts.look_after(self._life.exited, TIME_TO_SHOW + 0.01)
 
     async def poll(self) -> int | None:
         if (life := self._life) is None:
@@ -216,8 +227,6 @@ class SlotsProvisioner(KernelProvisionerBase):
         self.connection_info = self._front.connection_info
         self._loop.start()
         atexit.register(self._leave_queue)
-        if self._host:
-            take_turns(self.parent, str(self.kernel_id))
         return self._life
 
     def _resized(self, lease: Lease) -> bool:
@@ -237,16 +246,18 @@ class SlotsProvisioner(KernelProvisionerBase):
         if (life := self._life) is None:
             return
         shutting_down = bool(getattr(self.parent, "shutting_down", False))
-        session_id = await self._on_loop(partial(life.interrupt, shutting_down=shutting_down))
-        if session_id and not await self._signal(session_id):
-            await self._on_loop(life.standin.interrupt_by_message)
+        target = await self._on_loop(partial(life.interrupt, shutting_down=shutting_down))
+        if target is None:
+            return
+        session_id, cells = target
 
-    async def _signal(self, session_id: str) -> bool:
-        # An interrupt that waited for a manager to start would end some later cell.
-        for call in (self._client.me, partial(self._client.interrupt, session_id)):
-            if not await _briefly(in_thread(call), _MANAGER_TIMEOUT):
-                return False
-        return True
+        # Each step may take seconds, and an interrupt that comes late must not end a later cell.
+        reached = await _briefly(in_thread(self._client.me), _MANAGER_TIMEOUT)
+        if reached and not await self._on_loop(partial(life.standin.has_passed, cells)):
+            signalled = in_thread(partial(self._client.interrupt, session_id))
+            reached = await _briefly(signalled, _MANAGER_TIMEOUT)
+        if not reached and not await self._on_loop(partial(life.standin.has_passed, cells)):
+            await self._on_loop(life.standin.interrupt_by_message)
 
     def _leave_queue(self) -> None:
         """At exit. A kernel that runs is left to the manager, which lets its cell finish."""

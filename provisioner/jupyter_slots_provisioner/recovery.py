@@ -75,6 +75,21 @@ class Recovery:
             if len(self._open) > _MAX_OPEN:
                 del self._open[next(iter(self._open))]
 
+    def withdraw_cells(self, after: int) -> dict[int, str]:
+        """Cease to follow the cells past this number. Gives the id of each, by its number."""
+        cells = {
+            request.number: id
+            for id, request in self._open.items()
+            if request.number > after and request.message.is_cell
+        }
+        for id in cells.values():
+            del self._open[id]
+        return cells
+
+    def filler(self) -> Frames:
+        """A request that changes nothing, and whose reply reaches no client."""
+        return list(self._session.serialize(self._session.msg("kernel_info_request")))
+
     def refuse(self, channel: str, frames: Frames, why: str) -> None:
         """Answer a message that cannot be sent."""
         request = _Request(Message(channel, frames), 0)

@@ -14,6 +14,8 @@ from .waiting import WaitingRoom
 from .wire import Frames, Message
 from .witness import Witness
 
+NOT_RUN = "This cell was waiting, and did not run."
+
 _PROBE_AGAIN = 0.005  # seconds, times the number of probes so far
 _ANSWERED = {"reply", "idle"}
 
@@ -64,6 +66,15 @@ class StandIn:
         return bool(self._running)
 
     @property
+    def cells(self) -> frozenset[str]:
+        """The ids of those that the kernel has yet to answer."""
+        return frozenset(self._running)
+
+    def has_passed(self, cells: frozenset[str]) -> bool:
+        """Whether the kernel is done with these, and at work on a later one."""
+        return self.busy and cells.isdisjoint(self._running)
+
+    @property
     def notes(self) -> list[str]:
         """What the next cell will be told of this kernel."""
         return [text for text, once_per_server in self._notes.items() if not once_per_server]
@@ -100,6 +111,12 @@ class StandIn:
 
     def fail_held(self, name: str, text: str) -> bool:
         return self._fail(self.room.take_code(), name, text)
+
+    def recall_unsent(self) -> bool:
+        """Fail the cells that wait for a connection to the kernel. True if there were any."""
+        ids = self._upstream.recall() if self._upstream else []
+        cells = [self._running.pop(id) for id in ids if id in self._running]
+        return self._fail(cells, "KeyboardInterrupt", NOT_RUN)
 
     def interrupt_by_message(self) -> None:
         if self._upstream:

@@ -79,6 +79,17 @@ class TunnelUpstream:
             self._write(packet)
         self._recovery.sent(channel, frames, self._numbered)
 
+    def recall(self) -> list[str]:
+        """A harmless message takes each one's place, as the agent counts on their numbers."""
+        cells = self._recovery.withdraw_cells(after=self._written)
+        for index, (number, packet) in enumerate(list(self._kept)):
+            if number in cells:
+                parts = [memoryview(frame) for frame in self._recovery.filler()]
+                filler = tunnel.encode(tunnel.KIND_OF["shell"], number, parts)
+                self._kept[index] = number, filler
+                self._kept_size += len(filler) - len(packet)
+        return list(cells.values())
+
     def redirect(self, endpoint: Endpoint) -> None:
         if isinstance(endpoint, TunnelEndpoint):
             self._endpoint = endpoint

@@ -38,6 +38,9 @@ class Upstream(Protocol):
     def send(self, channel: str, frames: wire.Frames) -> None:
         """Deliver in order and at most once, keeping the message until there is a connection."""
 
+    def recall(self) -> list[str]:
+        """Take back the cells that have certainly not left, and give their ids."""
+
     def redirect(self, endpoint: Endpoint) -> None:
         """The same process is reached there from now on."""
 
@@ -80,6 +83,9 @@ class DirectUpstream:
     def send(self, channel: str, frames: wire.Frames) -> None:
         wire.send(self._sockets[channel], frames)
 
+    def recall(self) -> list[str]:
+        return []
+
     def redirect(self, endpoint: Endpoint) -> None:
         """A local kernel's sockets are its own, and never move."""
 
@@ -110,7 +116,8 @@ class Resigning:
         self._ours, self._theirs = ours, Session(key=theirs.encode())
         self._receiver, self.tell = receiver, receiver.tell
         self._upstream = connect(self)
-        self.redirect, self.close = self._upstream.redirect, self._upstream.close
+        self.recall, self.redirect = self._upstream.recall, self._upstream.redirect
+        self.close = self._upstream.close
 
     def send(self, channel: str, frames: wire.Frames) -> None:
         self._upstream.send(channel, wire.Message(channel, frames).signed_with(self._theirs))

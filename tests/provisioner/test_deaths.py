@@ -4,6 +4,7 @@ import docker
 import pytest
 
 from tests.provisioner.conftest import SMALL, WHOLE_MACHINE
+from tests.remote.cells import HeldCell
 from tests.waiting import wait_for
 
 SLEEP = "import time; print('on', flush=True); time.sleep(600)"
@@ -51,6 +52,20 @@ def test_a_death_between_cells_is_named_in_the_next(server):
     assert "status 3" in cell.stderr
     assert "variables were lost" in cell.stderr
     assert notebook.run("1").stderr == ""
+
+
+def test_a_death_while_the_notebook_is_closed_is_named_when_it_is_opened(server, site):
+    notebook = server.open(SMALL)
+    cell = HeldCell(server.root, notebook.name, after="os._exit(3)")
+    notebook.start(cell.code)
+    cell.wait_until_running()
+    notebook.socket.close()
+    wait_for(lambda: notebook.model["connections"] == 0)
+    cell.release()
+    wait_for(lambda: site.sessions()[0].kernels[0].generation == 1)
+    said = notebook.another_tab().run("1").stderr
+    assert "status 3" in said
+    assert "variables were lost" in said
 
 
 def test_a_stopped_session_leaves_a_dormant_kernel_that_the_next_cell_wakes(server, site):

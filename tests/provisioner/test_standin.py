@@ -3,8 +3,10 @@
 import asyncio
 import os
 import platform
+import signal
 import stat
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -14,6 +16,7 @@ from jupyter_slots.client.choices import Choice
 from jupyter_slots.core.errors import SlotsError
 from jupyter_slots_provisioner import narration, waiting
 from tests.provisioner.scripted import Console, ScriptedManager
+from tests.remote.cells import HeldCell
 from tests.waiting import wait_for
 
 
@@ -160,6 +163,25 @@ def test_an_interrupt_that_the_manager_was_too_slow_for_is_not_sent_later(
     assert "KeyboardInterrupt" in console.finish(cell).error
     started.set()
     assert (console.run("1").status, sent) == ("ok", [])
+
+
+def test_an_interrupt_that_comes_late_spares_the_next_cell(manager, connect, monkeypatch):
+    console = connect()
+    manager.run_kernel()
+    console.run("1")
+    cell, asked, answer = HeldCell(manager.folder), threading.Event(), threading.Event()
+    monkeypatch.setattr("jupyter_slots_provisioner.provisioner._MANAGER_TIMEOUT", 60)
+    monkeypatch.setattr(manager, "me", lambda: asked.set() or answer.wait())
+    with ThreadPoolExecutor() as pool:
+        interrupt = pool.submit(asyncio.run, console.provisioner.send_signal(signal.SIGINT))
+        asked.wait()
+        later = console.start(cell.code)
+        cell.wait_until_running()
+        answer.set()
+        interrupt.result()
+    console.ask("kernel_info_request", channel="control")
+    cell.release()
+    assert console.finish(later).status == "ok"
 
 
 def test_a_dormant_kernel_can_be_woken_without_a_cell(manager, connect):

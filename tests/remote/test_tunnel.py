@@ -174,6 +174,20 @@ def test_a_cell_that_ends_while_the_agent_is_down_finishes_and_later_ones_run(re
     assert notebook.finish(later).stdout == "7\n"
 
 
+def test_a_cell_that_waits_for_the_agent_can_be_taken_back(remote):
+    notebook = remote.notebook()
+    notebook.run("x = 1")
+    remote.stop_agent()
+    wait_for(lambda: remote.standin._upstream._socket is None)
+    request = notebook.client.execute("x = 2")
+    wait_for(lambda: remote.standin.busy)
+    assert remote.standin._loop.submit(remote.standin.recall_unsent).result()
+    assert notebook.finish(request).reply["ename"] == "KeyboardInterrupt"
+    remote.start_agent()
+    result = notebook.run("print(x)")
+    assert (result.stdout, result.stderr) == ("1\n", "")
+
+
 def test_a_cell_whose_fate_is_unknown_fails_and_is_not_sent_again(remote, loop):
     notebook = remote.notebook()
     loop.call(remote.cable.lose, "up")

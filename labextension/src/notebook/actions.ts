@@ -88,7 +88,7 @@ export async function applyChoice(
     }
   }
   if (running) {
-    await site.api.choose(kernelId, choice);
+    await site.api.choose(kernelId, choice, !obstacle);
   }
   // Unsaved work is the user's to save, and the choice will go with it.
   const save = !panel.context.model.dirty && panel.context.contentsModel?.writable;

@@ -1,34 +1,34 @@
-"""Makes a server's restarts and shutdowns of one kernel wait for each other.
+"""What a server's own manager of a kernel leaves undone about restarts.
 
-jupyter_client lets them overlap. A shutdown during a restart then fails, and leaves the kernel
-holding its slots. That is likeliest just after a death, when the server and the owner both act.
+It lets a restart overlap a shutdown, which then fails. It looks for a death only every few
+seconds. And it forgets a kernel that it gives up on. Each would leave slots held for nothing.
 """
 
 import asyncio
-from collections.abc import Generator
+from collections.abc import Coroutine, Generator
+from concurrent.futures import Future
 from typing import Any
 
 from jupyter_client.manager import AsyncKernelManager
 
 from jupyter_slots.core.errors import ConflictError
 
+_tasks: set[asyncio.Task[None]] = set()  # the event loop holds them only weakly
 
-def take_turns(kernel: object, kernel_id: str) -> None:
+
+class Restarts:
     """Sites choose their own manager classes, so this wraps two methods of the one instance."""
-    if isinstance(kernel, AsyncKernelManager):
-        turns = _Turns(kernel, kernel_id)
-        vars(kernel).update(restart_kernel=turns.restart, shutdown_kernel=turns.shut_down)
 
-
-class _Turns:
     def __init__(self, kernel: AsyncKernelManager, kernel_id: str) -> None:
+        self._kernel, self._id = kernel, kernel_id
         self._restart, self._shut_down = kernel.restart_kernel, kernel.shutdown_kernel
-        self._id = kernel_id
         # Before it shuts a kernel down, the server awaits what it finds here.
         self._pending: dict[str, object] = getattr(kernel.parent, "_pending_kernels", {})
         self._turn = asyncio.Lock()
         self._restarts = 0
         self._over = False
+        vars(kernel).update(restart_kernel=self.restart, shutdown_kernel=self.shut_down)
+        kernel.add_restart_callback(self._on_given_up, "dead")
 
     async def restart(self, *args: Any, **kwargs: Any) -> None:
         self._restarts += 1
@@ -48,6 +48,13 @@ class _Turns:
             self._over = not restart
             await self._shut_down(now=now, restart=restart)
 
+    def look_after(self, exited: Future[int], delay: float) -> None:
+        """JupyterLab drops its cells when it hears of a restart, so few must be sent before."""
+        call_later = asyncio.get_running_loop().call_later
+        asyncio.wrap_future(exited).add_done_callback(
+            lambda _: call_later(delay, lambda: _start(self._look()))
+        )
+
     def __await__(self) -> Generator[Any, None, None]:
         """Until no restart is under way or waiting."""
         while self._restarts:
@@ -56,3 +63,17 @@ class _Turns:
     async def _pass_turn(self) -> None:
         async with self._turn:
             pass
+
+    async def _look(self) -> None:
+        restarter = getattr(self._kernel, "_restarter", None)
+        if restarter and not (self._restarts or self._over or self._kernel.shutting_down):
+            await restarter.poll()
+
+    def _on_given_up(self) -> None:
+        self._over = True
+        _start(self.shut_down(now=True))
+
+
+def _start(work: Coroutine[Any, Any, None]) -> None:
+    _tasks.add(task := asyncio.create_task(work))
+    task.add_done_callback(_tasks.remove)
