@@ -253,6 +253,10 @@ class Kernel:
         await self._save(exit=exit)
 
     async def _remove(self, end: Exit) -> None:
+        if self._guests and self._phase is Phase.RUNNING:  # or it would be sent the next task
+            self._note(exit=self.record.exit or end)
+            self._phase = Phase.EXITED
+            self._announce()
         self.stop(end)
         self._placed.set()
         self._services.growth.forget(self.record.kernel_id)

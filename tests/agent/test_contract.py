@@ -10,7 +10,7 @@ import pytest
 
 from jupyter_slots.agent.records import Records
 from jupyter_slots.core.fields import new_id
-from jupyter_slots.core.messages import Forget, Heartbeat, Interrupt, Phase, Run, Stop
+from jupyter_slots.core.messages import Forget, Heartbeat, Interrupt, KernelReport, Phase, Run, Stop
 from jupyter_slots.core.statuses import Cause
 from tests.agent.harness import IPYKERNEL, is_running, until_exists
 from tests.waiting import wait_for
@@ -236,6 +236,16 @@ def test_a_log_is_followed_while_it_grows_and_only_its_end_is_kept(make_site, ru
     assert 32768 <= len(kept) <= 65536
     assert whole.endswith(kept)
     assert site.chunk(plan, len(whole) - 7).text == "200000\n"
+
+
+def test_a_kernel_that_ends_by_itself_says_so_before_its_task_does(site):
+    host = site.shell(until_exists("go"))
+    task = site.shell("echo begun; sleep 600", inside=host.kernel_id, slots={})
+    site.reach(task, Phase.RUNNING)
+    (site.home / "go").touch()
+    assert site.end(host).code == 0
+    said = [(report.kernel_id, report.phase) for report in site.all(KernelReport)]
+    assert said.index((host.kernel_id, Phase.EXITED)) < said.index((task.kernel_id, Phase.GONE))
 
 
 def test_tasks_run_side_by_side_in_their_kernel_and_end_with_it(site):

@@ -140,6 +140,17 @@ def test_a_new_agent_reports_what_became_of_its_pods_meanwhile(site):
     assert "pod was deleted" in site.end(deleted).message
 
 
+def test_a_job_that_ended_before_a_stop_reached_it_keeps_its_own_end(site):
+    job = site.shell(f"{until_exists('go')}; exit 0", slots=SMALL)
+    site.reach(job, Phase.RUNNING)
+    folder = site.shared_folder(job)
+    site.leave()
+    (site.home / "go").touch()
+    wait_for(lambda: not folder.exists() or any(folder.glob("*.exit")))
+    exit = site.start().stop(job)
+    assert (exit.cause, exit.code) == (Cause.EXITED, 0)
+
+
 def test_a_session_starts_whole_or_is_withdrawn(make_site):
     site = make_site(cluster={"scheduling_timeout": 8})
     set_gpus(1)

@@ -11,6 +11,7 @@ from ...core.messages import Exit, Forget, KernelReport, Phase, Run, Stop
 from ...core.paths import write_private
 from ...core.plan import KernelPlan, Member
 from ...core.slots import Slots
+from ...core.statuses import Cause
 from .. import exits
 from ..devices import Grant
 from ..records import Record
@@ -188,6 +189,10 @@ class PodKernel:
         self._end = end
         await self._save(end=end)
         guests = [kernel for kernel in self._kernels.values() if kernel._host is self]
+        if guests and self._phase is Phase.RUNNING:  # or it would be sent the next task
+            await self._save(exit=self.record.exit or end)
+            self._phase = Phase.EXITED
+            self._announce()
         for guest in guests:
             guest.stop(exits.HOST_ENDED)
         if guests:
@@ -220,7 +225,10 @@ class PodKernel:
                     path = config.state_path / "logs" / kernel_id
                     await asyncio.to_thread(write_private, path, kept)
             pod.line.send(Forget(kernel_id=kernel_id))
-        pod.line.reports.pop(kernel_id, None)
+        last = pod.line.reports.pop(kernel_id, None)
+        own_end = last.exit if last and self.record.kind == "batch" else None
+        if own_end and own_end.cause is Cause.EXITED:  # it ended before our word reached it
+            await self._save(end=own_end)
 
     async def _save(self, *, needed: bool = False, **changes: Any) -> None:
         """No report shows these changes before the disk has them, or has refused them."""
