@@ -7,7 +7,7 @@ import threading
 import time
 from pathlib import Path
 
-from ..core.discovery import ALREADY_RUNNING, RunningManager, find_manager
+from ..core.discovery import ALREADY_RUNNING, RunningManager, find_manager, refuse_if_shared
 from ..core.errors import ConflictError, UnavailableError
 from ..core.paths import make_private_dir
 
@@ -18,6 +18,7 @@ _MAX_LOG = 4 * 2**20
 def ensure_manager(state_dir: Path) -> RunningManager:
     if manager := find_manager(state_dir):
         return manager
+    refuse_if_shared(state_dir)
     try:
         make_private_dir(state_dir)
         lock = (state_dir / "start.lock").open("w")

@@ -1,9 +1,11 @@
 """The file by which a running manager tells its own account how to reach it."""
 
+import os
 from pathlib import Path
 
 from pydantic import Field, ValidationError
 
+from .errors import UnavailableError
 from .fields import Message
 from .paths import write_private
 from .processes import is_alive
@@ -11,6 +13,8 @@ from .requests import ClientProcess
 
 ALREADY_RUNNING = 3
 """The exit status of `serve` when another manager holds the state folder."""
+
+_SHARED = "shared-site"
 
 
 class RunningManager(Message):
@@ -21,6 +25,21 @@ class RunningManager(Message):
     secret_key: str = Field(repr=False)
     personal: bool
     process: ClientProcess
+
+
+def mark_shared(state_dir: Path, shared: bool) -> None:
+    marker = state_dir / _SHARED
+    marker.touch() if shared else marker.unlink(missing_ok=True)
+
+
+def refuse_if_shared(state_dir: Path) -> None:
+    """A command run while a shared site is down must not start a personal manager on its state."""
+    if os.path.exists(state_dir / _SHARED):
+        raise UnavailableError(
+            f"{state_dir} belongs to a shared site, whose manager is not running. Start it with "
+            "`jupyter slots serve`, or its JupyterHub. For a personal site, set "
+            "JUPYTER_SLOTS_STATE_DIR to another folder."
+        )
 
 
 def announce(state_dir: Path, manager: RunningManager) -> None:

@@ -137,6 +137,11 @@ class Agents:
 
     def remove(self, name: str, *, force: bool) -> None:
         agent = self.get(name)
+        if name == self._manager.config.local_agent:
+            raise ConflictError(
+                f"{name} is part of the manager, and would join again at once. Pause or drain it, "
+                "or first restart the manager with --no-local-agent."
+            )
         if agent.kernels and not force and not agent.row.lost:
             raise ConflictError(
                 f"{name} still has {len(agent.kernels)} kernel(s). Drain it and wait, "
@@ -149,18 +154,18 @@ class Agents:
         del self.by_name[name]
         self._manager.db.delete(agent.row)
         self._manager.db.flush()  # It may join again before the commit.
+        self.stand_in_for(name, agent.row.scaling_group)
         self.retire(name)
         self._manager.events.record(AGENT_EVENT, {"name": name, "status": "REMOVED"})
 
     def retire(self, name: str) -> None:
         """Take a removed agent from the scheduler, once no session of several is booked on it."""
         if name not in self.by_name:
-            self.stand_in_for(name)
             with suppress(ConflictError):
                 self._manager.scheduler.remove_node(name)
 
-    def stand_in_for(self, name: str) -> None:
-        node = Node(name=name, scaling_group="default", capacity=Slots(), unavailable="removed")
+    def stand_in_for(self, name: str, scaling_group: str = "default") -> None:
+        node = Node(name=name, scaling_group=scaling_group, capacity=Slots(), unavailable="removed")
         self._manager.scheduler.put_node(node)
 
     def sweep(self) -> None:

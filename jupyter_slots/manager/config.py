@@ -48,6 +48,7 @@ class ManagerConfig(Configurable):
         config=True
     )
     url = Unicode(help="Where other machines reach the manager, with its pin. Set when it listens.")
+    local_agent = Unicode(help="The name of the agent in the manager's process. Set as it starts.")
     personal = Bool(False, help="The site has one user, who runs it. Set by `serve --personal`.")
 
     @default("state_dir")

@@ -14,8 +14,15 @@ from tornado import web
 from tornado.httpserver import HTTPServer
 from traitlets.config import Config
 
-from ..core.discovery import RunningManager, announce, find_manager, withdraw
-from ..core.errors import ConflictError, UnavailableError
+from ..core.discovery import (
+    RunningManager,
+    announce,
+    find_manager,
+    mark_shared,
+    refuse_if_shared,
+    withdraw,
+)
+from ..core.errors import UnavailableError
 from ..core.joining import SOCKET_PATH
 from ..core.processes import allow_many_files, is_alive, this_process
 from ..core.signing import API_PREFIX, MAX_BODY
@@ -32,7 +39,6 @@ from .state_lock import sole_manager
 
 log = logging.getLogger("jupyter_slots.manager")
 
-_SHARED = "shared-site"
 _ORPHAN_PATIENCE = 30
 
 
@@ -50,7 +56,10 @@ async def serve(config: Config, *, personal: bool) -> None:
         if settings.hub:
             _end_orphan(state_dir)
         stack.enter_context(sole_manager(state_dir))
-        _claim_kind(state_dir, personal=personal)
+        if personal:
+            refuse_if_shared(state_dir)
+        else:
+            mark_shared(state_dir, True)
         listener = listen(options, state_dir)
         service = Service(settings)
         await service.start()
@@ -84,7 +93,7 @@ async def serve(config: Config, *, personal: bool) -> None:
         log.info("The manager is stopping.")
         with suppress(UnavailableError):
             if not personal and await service.run(partial(_is_unshared, options=options)):
-                await asyncio.to_thread((state_dir / _SHARED).unlink, missing_ok=True)
+                await asyncio.to_thread(mark_shared, state_dir, False)
 
 
 async def _announce(service: Service, listener: Listener) -> bool:
@@ -138,6 +147,7 @@ async def _start_local_agent(
     agent = make_agent(settings, personal=service.config.personal)
     await agent.start()
     stack.push_async_callback(agent.close)
+    service.config.local_agent = settings.name
     LocalLink(service, agent, settings.name, stopping)
 
 
@@ -152,17 +162,6 @@ async def _is_unwanted(service: Service, traffic: Traffic, patience: float) -> b
         return quiet() and await service.run(lambda m: not m.sessions.live) and quiet()
     except UnavailableError:
         return False
-
-
-def _claim_kind(state_dir: Path, *, personal: bool) -> None:
-    """A command run while a shared site is down must not start a personal manager on its state."""
-    if not personal:
-        (state_dir / _SHARED).touch()
-    elif (state_dir / _SHARED).exists():
-        raise ConflictError(
-            f"{state_dir} belongs to a shared site. Start it with `jupyter slots serve`, or its "
-            "JupyterHub. For a personal site, set JUPYTER_SLOTS_STATE_DIR to another folder."
-        )
 
 
 def _is_unshared(manager: Manager, options: ServeConfig) -> bool:

@@ -5,6 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from jupyter_slots.client import Client
+from jupyter_slots.core.errors import UnavailableError
 from jupyter_slots.core.processes import is_alive
 from tests.site import Site
 from tests.waiting import wait_for
@@ -63,9 +65,13 @@ def test_names_stay_text_in_the_terminal_and_can_be_cancelled_by(site):
     site.cli("cancel", name)
     wait_for(lambda: not site.sessions())
     assert "stopped by its owner" in site.cli("status", "--all").stdout
+    refused = site.cli("agent", "remove", next(site.client.agents()).name, check=False)
+    assert "would join again" in refused.stderr
 
 
 def test_no_personal_manager_starts_on_a_shared_sites_state(short_tmp):
     with Site(short_tmp, personal=False, args=["--no-local-agent"]) as shared:
         shared.stop()
         assert "belongs to a shared site" in shared.cli("status", check=False).stderr
+        with pytest.raises(UnavailableError):  # which `logs -f` and notebooks wait out
+            Client(state_dir=shared.state_dir).me()

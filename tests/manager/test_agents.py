@@ -131,6 +131,16 @@ def test_removing_an_agent_in_use_needs_force(bench):
     assert list(bench.client.agents()) == []
 
 
+def test_removing_an_agent_cancels_what_only_it_could_hold_in_any_scaling_group(bench):
+    site = {"scaling_groups": {"gpu": {}}, "domains": {"default": {"scaling_groups": ["gpu"]}}}
+    bench.client.apply(site)
+    bench.add_agent("small", scaling_group="gpu", mem="4G")
+    bench.add_agent("large", scaling_group="gpu").disconnect()
+    waiting = bench.submit(slots={"mem": "10G"})
+    bench.client.call("DELETE", "/agents/large", dict)
+    assert "10 GiB" in bench.until(waiting, "CANCELLED").reason
+
+
 def test_metrics_need_the_token_and_show_use_against_the_grant(bench):
     agent = bench.add_agent()
     kernel = bench.until(bench.submit(), "RUNNING").kernels[0].id
