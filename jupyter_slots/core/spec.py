@@ -46,6 +46,8 @@ class Spec(Message):
     mounts: list[Mount] = []
     hidden: list[str] = []
     cwd: str | None = None
+    withdrawn: str | None = None
+    """What an admin has done since it was placed, for which it may not be placed again."""
 
 
 class Resize(Message):

@@ -77,13 +77,19 @@ class Draft:
 
     def _granted(self, db: Connection, edges: list[float]) -> _Sums:
         sums: _Sums = defaultdict(lambda: defaultdict(float))
-        # One that closed after the draft was taken is among its open grants.
+        # One that closed after the draft was taken, if only just, is among its open grants.
         stored = select(GrantRow).where(
             GrantRow.ended_at > edges[0],
             GrantRow.ended_at <= self.now,
             GrantRow.started_at < edges[-1],
         )
-        for grant in chain(self._read(db, stored), self.open_grants):
+        counted = {_identity(grant) for grant in self.open_grants}
+        closed = (
+            grant
+            for grant in self._read(db, stored)
+            if grant.ended_at < self.now or _identity(grant) not in counted
+        )
+        for grant in chain(closed, self.open_grants):
             first = max(bisect_right(edges, grant.started_at) - 1, 0)
             for period in range(first, len(edges) - 1):
                 start = max(grant.started_at, edges[period])
@@ -113,6 +119,10 @@ class Draft:
         if self.wanted is None:
             return ()
         return db.execute(query.filter_by(**self.wanted).execution_options(yield_per=1000))
+
+
+def _identity(grant: GrantRow) -> tuple[object, ...]:
+    return grant.user, grant.started_at, grant.slots
 
 
 def _in_hours(sums: dict[str, float]) -> dict[str, float]:

@@ -292,15 +292,21 @@ class Sessions:
         return len(session.kernels) == 1 and session.attempt < _MOST_MISPLACEMENTS
 
     def _after_last_kernel(self, session: SessionRow) -> None:
+        if session.requeue and (what := session.spec.withdrawn):
+            session.requeue = False
+            session.reason += f" It does not wait again, as an admin {what}. Start it again."
         self._release(session)
         if not session.requeue:
             self._finish(session, Status.TERMINATED, session.reason)
             return
         session.attempt += 1
-        session.requeue = False
+        session.requeue, preempted = False, session.cause is Cause.PREEMPTED
         session.cause = session.exit_code = session.started_at = None
         session.agent = session.scaling_group = session.port = None
         self._move(session, Status.PENDING, session.reason)
+        if preempted:
+            text = f"{session.reason} It waits again, and will run from its beginning."
+            self.notify(session, Notice(id=f"preempted-{session.attempt}", text=text))
 
     def _move(self, session: SessionRow, status: Status, reason: str) -> None:
         """The one place where a status changes."""

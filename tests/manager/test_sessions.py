@@ -155,6 +155,15 @@ def test_a_failed_dependency_cancels_what_needs_it_and_a_stage_waits_for_all(ben
         bench.submit(kind="batch", after_stages=["typo"])
 
 
+def test_what_needs_a_job_that_a_restart_finds_impossible_is_cancelled_too(bench):
+    bench.add_agent().disconnect()
+    first = bench.submit(kind="batch", **BIG)
+    second = bench.submit(kind="batch", after=[first.id])
+    bench.add_agent(mem="4G")
+    bench.restart()
+    assert bench.until(second, "CANCELLED").cause == "dependency-failed"
+
+
 def test_start_time_and_time_limit(bench):
     bench.add_agent()
     start = datetime.now(UTC) + timedelta(seconds=1)
@@ -183,7 +192,8 @@ def test_a_preempted_job_queues_again(bench):
     agent = bench.add_agent()
     low = bench.until(bench.submit(kind="batch", preemptible=True, priority=-1, **BIG), "RUNNING")
     high = bench.until(bench.submit(kind="batch", **BIG), "RUNNING")
-    assert bench.client.session(low.id).status == "PENDING"
+    [notice] = bench.until(low, "PENDING").notices
+    assert "gave way" in notice.text
     agent.finish(high)
     assert bench.until(low, "RUNNING").kernels[0].id != low.kernels[0].id
 

@@ -11,7 +11,11 @@ from jupyter_slots.core.errors import InvalidError
 from jupyter_slots.core.messages import Exit, Phase
 from jupyter_slots.core.sizes import GIB, MIB
 from jupyter_slots.core.statuses import Cause
+from jupyter_slots.core.usage import UsageQuery
 from jupyter_slots.manager import clock, meter
+from jupyter_slots.manager.callers import Caller
+from jupyter_slots.manager.reports import Draft
+from jupyter_slots.store.database import make_engine
 from tests.manager.harness import Bench
 from tests.tenancy.sites import share, variables_for
 
@@ -91,6 +95,22 @@ def test_the_command_prints_safe_csv_and_exports_what_the_simulator_reads(
     assert (first["gpu"], first["arrival"], first["duration"]) == ("0.5", "0.0", "18000.0")
     files = [f"--{name}={tmp_path / name}.csv" for name in ("agents", "requests")]
     assert main(["simulate", *files]) == 0
+
+
+def test_a_kernel_that_ends_as_a_report_is_drafted_counts_once(bench):
+    bench.add_agent()
+    session = bench.until(bench.submit(), "RUNNING")
+
+    def draft_and_end(manager):
+        [kernel] = manager.sessions.live[session.id].kernels
+        kernel.allocated_at = manager.clock.now - 3600
+        draft = Draft.of(manager, Caller(session.user, "admin", "default"), UsageQuery())
+        manager.sessions.write_off(kernel, "")
+        return draft
+
+    draft = bench.run(draft_and_end)
+    with make_engine(bench.config.database_url).connect() as db:
+        assert sum(row.granted["cpu"] for row in draft.finish(db).rows) == pytest.approx(1, 1e-4)
 
 
 def test_a_size_is_suggested_from_past_peaks_and_deaths(bench):

@@ -139,6 +139,16 @@ def test_a_withdrawn_grant_ends_what_waits_and_spares_what_runs(bench, share, ch
     bench.until(running, "RUNNING")
 
 
+def test_a_preempted_job_is_not_placed_again_with_a_withdrawn_mount(bench, share):
+    bench.add_agent(cpu=1)
+    users = {"student01": {}}
+    user = share(users=users, mounts={"data": {"source": "/data"}})["student01"]
+    job = bench.until(bench.submit(user, kind="batch", preemptible=True, priority=-1), "RUNNING")
+    bench.client.apply({"users": users})
+    bench.until(bench.submit(user), "RUNNING")
+    assert "an admin changed your folders" in bench.until(job, "TERMINATED").reason
+
+
 def test_a_domain_admin_manages_members_but_not_accounts(bench, share):
     teacher = share(
         domains={"other": {}},

@@ -69,6 +69,10 @@ def change_site(manager: "Manager", caller: Caller, site: Site, *, dry_run: bool
 
     manager.scheduler.configure(new.rules)  # First, as it alone can still refuse.
     greeting = tenancy.images_to_pull(""), tenancy.has_many_users
+    for session, closed in live:
+        placed = session.status is not Status.PENDING and _may_be_placed(session)
+        if what := placed and _withdrawal(manager, new, session, closed):
+            session.spec = session.spec.model_copy(update={"withdrawn": what})
     tenancy.directory = new
     save_site(manager.db, site, changes)
     for change in changes:
@@ -161,32 +165,44 @@ def _uses(session: SessionRow) -> Iterator[tuple[str, str | None]]:
 
 def _loss(manager: "Manager", new: Directory, session: SessionRow, closed: set[str]) -> str | None:
     """Why a session must end. Only one that waits is held to grants that have been withdrawn."""
+    before, user = (each.users.get(session.user) for each in (manager.tenancy.directory, new))
+    if before and user and not user.active:
+        return "An admin deactivated its owner." if before.active else None
+    if session.status is not Status.PENDING:
+        return None
+    shut_out = closed and manager.scheduler.refusal(_without(session, closed))
+    what = _withdrawal(manager, new, session, closed if shut_out else set())
+    return what and f"An admin {what} while it waited. Start it again."
+
+
+def _withdrawal(
+    manager: "Manager", new: Directory, session: SessionRow, closed: set[str]
+) -> str | None:
     old, name = manager.tenancy.directory, session.user
     before, user = old.users.get(name), new.users.get(name)
     if before is None or user is None:
         return None
-    if not user.active:
-        return "An admin deactivated its owner." if before.active else None
-    if session.status is not Status.PENDING:
-        return None
     if left := sorted(set(before.groups).difference(user.groups)):
-        what = f"took you out of the group {left[0]!r}"
-    elif closed and manager.scheduler.refusal(_without(session, closed)):
-        what = f"closed the scaling group {min(closed)!r} to you"
-    elif any(getattr(before, key) != getattr(user, key) for key in _IDENTITY):
-        what = "changed your account"
-    elif old.site.mounts != new.site.mounts and _folders(old, name) - _folders(new, name):
-        what = "changed your folders"
-    else:
-        return None
-    return f"An admin {what} while it waited. Start it again."
+        return f"took you out of the group {left[0]!r}"
+    if closed:
+        return f"closed the scaling group {min(closed)!r} to you"
+    if any(getattr(before, key) != getattr(user, key) for key in _IDENTITY):
+        return "changed your account"
+    if old.site.mounts != new.site.mounts and _folders(old, name) - _folders(new, name):
+        return "changed your folders"
+    return None
+
+
+def _may_be_placed(session: SessionRow) -> bool:
+    """Now, or again: after it is preempted, or refused by its agent."""
+    return session.started_at is None or session.spec.preemptible
 
 
 def _closed(manager: "Manager", new: Directory, session: SessionRow) -> set[str]:
-    """The scaling groups that the change takes from a session that waits for room."""
+    """The scaling groups that the change takes from a session that may yet need room."""
     old, name = manager.tenancy.directory, session.user
-    queued = session.status is Status.PENDING and session.spec.into is None
-    if not queued or name not in old.users or name not in new.users:
+    needs_room = _may_be_placed(session) and session.spec.into is None
+    if not needs_room or name not in old.users or name not in new.users:
         return set()
     granted = [g for row in manager.tenancy.keypairs.active_of(name) for g in row.scaling_groups]
     had, has = (d.scaling_groups_of(d.users[name], session.group, granted) for d in (old, new))
