@@ -77,6 +77,8 @@ def test_a_user_chooses_a_place_and_follows_a_gpu_kernel_from_pull_to_idle_warni
         "scaling_group": "a100",
     }
     assert lab.saved_choice("Untitled.ipynb") == chosen
+    agent.report(plan.kernel_id, Phase.PREPARING, detail="A node is being added.")
+    expect(lab.banner).to_contain_text("A node is being added.")
     agent.report(plan.kernel_id, Phase.PULLING, progress=Progress(done=GIB, total=4 * GIB))
     expect(lab.banner.get_by_role("progressbar")).to_have_attribute("aria-valuenow", "25")
     own = lab.panel.get_by_role("group", name="Your quota")
