@@ -254,7 +254,6 @@ class Kernel:
 
     async def _remove(self, end: Exit) -> None:
         if self._guests and self._phase is Phase.RUNNING:  # or it would be sent the next task
-            self._note(exit=self.record.exit or end)
             self._phase = Phase.EXITED
             self._announce()
         self.stop(end)

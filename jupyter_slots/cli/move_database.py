@@ -8,6 +8,7 @@ from sqlalchemy.exc import DBAPIError
 
 from ..core.errors import InvalidError, NotFoundError, UnavailableError
 from ..core.paths import default_state_dir
+from ..manager.config import MOVED_DATABASE
 from ..server.state_lock import sole_manager
 from ..store.copying import copy_database
 from ..store.database import make_engine
@@ -30,8 +31,9 @@ def run(args: argparse.Namespace) -> int:
             rows = copy_database(make_engine(str(URL.create("sqlite", database=str(file)))), target)
         except DBAPIError as error:
             raise UnavailableError(f"Nothing was moved: {str(error.orig).strip()}") from None
+        backup = file.rename(state_dir / MOVED_DATABASE)
     print(
         f"Copied the site, with {rows['sessions']:,} session(s) and {rows['agents']:,} agent(s).\n"
-        f"From now on, give `serve` this URL as --database-url. {file} is left as a backup."
+        f"From now on, give `serve` this URL as --database-url. The old one is kept, as {backup}."
     )
     return 0

@@ -25,7 +25,9 @@ class Phase(StrEnum):
     PREPARING = "PREPARING"
     PULLING = "PULLING"
     RUNNING = "RUNNING"
-    EXITED = "EXITED"  # the process ended; its container waits for a restart or a stop
+    # The process ended, and its container waits for a restart or a stop. With no `exit`, it is
+    # being removed instead, and takes no more tasks.
+    EXITED = "EXITED"
     GONE = "GONE"  # nothing is left, and its slots are free
 
 

@@ -7,8 +7,11 @@ from sqlalchemy import URL
 from traitlets import Bool, Float, Unicode, default, validate
 from traitlets.config import Configurable
 
+from ..core.errors import ConflictError
 from ..core.messages import HEARTBEAT_INTERVAL
 from ..core.paths import default_state_dir
+
+MOVED_DATABASE = "slots.db.moved"
 
 
 class ManagerConfig(Configurable):
@@ -61,9 +64,14 @@ class ManagerConfig(Configurable):
 
     @default("database_url")
     def _database_url(self) -> str:
-        own = URL.create("sqlite", database=str(Path(self.state_dir, "slots.db")))
+        file, moved = Path(self.state_dir, "slots.db"), Path(self.state_dir, MOVED_DATABASE)
         given = "" if self.personal else os.environ.get("JUPYTER_SLOTS_DATABASE_URL", "").strip()
-        return given or str(own)
+        if not given and os.path.exists(moved) and not file.exists():
+            raise ConflictError(
+                "This site has moved to PostgreSQL. Give `serve` its --database-url, or to go "
+                f"back to the site as it was then, rename {moved} to {file.name}."
+            )
+        return given or str(URL.create("sqlite", database=str(file)))
 
     @default("key_file")
     def _key_file(self) -> str:

@@ -299,6 +299,7 @@ class Sessions:
         if not session.requeue:
             self._finish(session, Status.TERMINATED, session.reason)
             return
+        self._manager.scheduler.regroup(session.id, tuple(session.spec.scaling_groups))
         session.attempt += 1
         session.requeue, preempted = False, session.cause is Cause.PREEMPTED
         session.cause = session.exit_code = session.started_at = None

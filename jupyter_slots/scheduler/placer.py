@@ -81,10 +81,10 @@ class Placer:
             rows = least(rows, self.policy.costs(entry.demand, rows), TOLERANCE)
         if len(rows) == 1:
             return hosts[int(rows[0])]
-        if (wished := self.fleet.by_name.get(entry.job.prefers or "")) and wished.row in rows:
-            return wished
         if image is not None:
             rows = _unless_empty(rows, np.array([image in hosts[row].node.images for row in rows]))
+        if (wished := self.fleet.by_name.get(entry.job.prefers or "")) and wished.row in rows:
+            return wished
         return hosts[int(rows[self.fleet.name_ranks[rows].argmin()])]
 
     def _cards(self, host: Host, demand: Demand) -> list[int]:

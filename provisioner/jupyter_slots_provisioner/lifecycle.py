@@ -97,8 +97,9 @@ class Lifecycle:
 
     @property
     def exit_code(self) -> int | None:
-        known = self.exited.done() and time.monotonic() >= self._seems_alive_until
-        return self.exited.result() if known else None
+        exited = self.exited  # a launch replaces it
+        known = exited.done() and time.monotonic() >= self._seems_alive_until
+        return exited.result() if known else None
 
     @property
     def state(self) -> State:
@@ -131,7 +132,7 @@ class Lifecycle:
         return None
 
     def choose(self, order: Order, *, resized: bool = False) -> None:
-        """A kernel that has yet to run takes the new size at once, and keeps its held cells."""
+        """A kernel that has yet to get a container asks again at once, and keeps its held cells."""
         self._order, self._past = order, replace(self._past, last_exit=None)
         if self.running or self.awaits_process or self.exited.done():
             with contextlib.suppress(SlotsError):

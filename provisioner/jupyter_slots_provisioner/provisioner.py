@@ -141,8 +141,8 @@ class SlotsProvisioner(KernelProvisionerBase):
 
     async def launch_kernel(self, cmd: list[str], **kwargs: Any) -> KernelConnectionInfo:
         if self._shut_down and self._host:
-            # A shutdown overtook a restart. The server has forgotten us, and would never end this.
-            raise SlotsError("This kernel was shut down while it was restarting.")
+            # The server may have forgotten us, and would then never end this.
+            raise SlotsError("This kernel has been shut down. Start a new one.")
         life = self._life or self._open()
         self._launched = True
         try:

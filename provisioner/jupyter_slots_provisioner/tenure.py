@@ -129,7 +129,7 @@ class Tenure:
             self._await(session, kernel if current else None)
 
     def _await(self, session: Session, kernel: Kernel | None) -> None:
-        if kernel and kernel.phase == Phase.EXITED:
+        if kernel and kernel.phase == Phase.EXITED and kernel.exit:
             self._holder.on_end(describe_death(session))
         elif kernel and kernel.phase == Phase.RUNNING and kernel.endpoint:
             if (kernel.endpoint, kernel.generation) != (self._endpoint, self._generation):
@@ -149,7 +149,7 @@ class Tenure:
             self._holder.on_end(f"This kernel lost its place. {session.reason}")
         elif kernel.generation > self._generation:
             self._holder.on_death("This kernel was restarted through the slots API.")
-        elif kernel.phase == Phase.EXITED:
+        elif kernel.phase == Phase.EXITED and kernel.exit:
             self._holder.on_death(describe_death(session))
         elif kernel.endpoint and kernel.endpoint != self._endpoint:  # its agent came back elsewhere
             self._endpoint = kernel.endpoint

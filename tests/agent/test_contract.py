@@ -242,6 +242,7 @@ def test_a_kernel_that_ends_by_itself_says_so_before_its_task_does(site):
     host = site.shell(until_exists("go"))
     task = site.shell("echo begun; sleep 600", inside=host.kernel_id, slots={})
     site.reach(task, Phase.RUNNING)
+    site.reach(host, Phase.RUNNING)
     (site.home / "go").touch()
     assert site.end(host).code == 0
     said = [(report.kernel_id, report.phase) for report in site.all(KernelReport)]

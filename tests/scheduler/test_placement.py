@@ -49,6 +49,13 @@ def test_ties_go_to_the_agent_with_the_image_and_then_by_name(placement, names):
         assert site.agents("j") == [agent]
 
 
+@pytest.mark.parametrize(("image", "agent"), [("torch", "b"), ("other", "c")])
+def test_the_agent_with_a_spare_wins_a_tie_unless_another_has_the_image(image, agent):
+    site = Site(*(node(n, images=frozenset(["torch"] * (n == "b"))) for n in "abc"))
+    site.run(job("j", image=image, prefers="c"))
+    assert site.agents("j") == [agent]
+
+
 def test_an_image_needs_an_agent_that_runs_images():
     site = Site(node("a", runs_images=False), node("b"))
     site.run(job("image", image="torch"))

@@ -149,6 +149,19 @@ def test_a_preempted_job_is_not_placed_again_with_a_withdrawn_mount(bench, share
     assert "an admin changed your folders" in bench.until(job, "TERMINATED").reason
 
 
+def test_a_preempted_job_waits_again_in_the_scaling_groups_still_open(bench, share):
+    site = {"users": {"student01": {}}, "scaling_groups": {"other": {}}}
+    user = share(**site, domains={"default": {"scaling_groups": ["default", "other"]}})["student01"]
+    bench.add_agent(cpu=1)
+    job = bench.until(bench.submit(user, kind="batch", preemptible=True, priority=-1), "RUNNING")
+    bench.add_agent("closed", scaling_group="other")
+    bench.client.apply(site)
+    notebook = bench.until(bench.submit(user), "RUNNING")
+    assert bench.client.session(job.id).status == "PENDING"
+    user.cancel(notebook.id)
+    assert bench.until(job, "RUNNING").agent == "node-1"
+
+
 def test_a_domain_admin_manages_members_but_not_accounts(bench, share):
     teacher = share(
         domains={"other": {}},

@@ -5,6 +5,7 @@ from sqlalchemy import inspect, select
 
 from jupyter_slots.cli import main
 from jupyter_slots.client import Client
+from jupyter_slots.core.errors import ConflictError
 from jupyter_slots.core.messages import Stop
 from jupyter_slots.server.state_lock import sole_manager
 from jupyter_slots.store import copying
@@ -39,8 +40,12 @@ def test_a_site_at_work_moves_whole_and_goes_on(tmp_path, postgres_url, move):
         waiting = bench.submit(user, slots={"mem": "10G"})
         uid = agent.plans[0].identity.uid
 
+    before = contents(bench.config.database_url)
     assert "3 session(s) and 1 agent(s)" in move(postgres_url)
-    assert contents(postgres_url) == contents(bench.config.database_url)
+    with pytest.raises(ConflictError, match="has moved"), Bench(tmp_path):
+        pass
+    (tmp_path / "slots.db.moved").rename(tmp_path / "slots.db")
+    assert contents(postgres_url) == contents(bench.config.database_url) == before
     assert "already holds a site" in move(postgres_url, status=1)
 
     with Bench(tmp_path, database_url=postgres_url) as agent.bench:

@@ -190,7 +190,6 @@ class PodKernel:
         await self._save(end=end)
         guests = [kernel for kernel in self._kernels.values() if kernel._host is self]
         if guests and self._phase is Phase.RUNNING:  # or it would be sent the next task
-            await self._save(exit=self.record.exit or end)
             self._phase = Phase.EXITED
             self._announce()
         for guest in guests:

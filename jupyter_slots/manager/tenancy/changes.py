@@ -83,9 +83,9 @@ def change_site(manager: "Manager", caller: Caller, site: Site, *, dry_run: bool
     for session, reason in ended:
         manager.sessions.end(session, Cause.STOPPED, reason)
     for session, closed in live:
-        if closed and session.status is Status.PENDING:
-            left = _without(session, closed).scaling_groups
+        if closed and (left := _without(session, closed).scaling_groups):
             session.spec = session.spec.model_copy(update={"scaling_groups": list(left)})
+        if closed and session.status is Status.PENDING:
             manager.scheduler.regroup(session.id, left)
     if (tenancy.images_to_pull(""), tenancy.has_many_users) != greeting:
         for agent in manager.agents.by_name.values():
@@ -170,8 +170,7 @@ def _loss(manager: "Manager", new: Directory, session: SessionRow, closed: set[s
         return "An admin deactivated its owner." if before.active else None
     if session.status is not Status.PENDING:
         return None
-    shut_out = closed and manager.scheduler.refusal(_without(session, closed))
-    what = _withdrawal(manager, new, session, closed if shut_out else set())
+    what = _withdrawal(manager, new, session, closed)
     return what and f"An admin {what} while it waited. Start it again."
 
 
@@ -184,7 +183,7 @@ def _withdrawal(
         return None
     if left := sorted(set(before.groups).difference(user.groups)):
         return f"took you out of the group {left[0]!r}"
-    if closed:
+    if closed and manager.scheduler.refusal(_without(session, closed)):
         return f"closed the scaling group {min(closed)!r} to you"
     if any(getattr(before, key) != getattr(user, key) for key in _IDENTITY):
         return "changed your account"
