@@ -133,13 +133,13 @@ def cell(server, code, printed, rounds):
     return times
 
 
-def report(name, target, times):
+def report(name, target, times, average=statistics.median):
     def describe(sample):
-        low, middle, high = (1000 * value for value in statistics.quantiles(sample))
-        return f"{middle:.1f} ({low:.1f}-{high:.1f})"
+        low, _, high = (1000 * value for value in statistics.quantiles(sample))
+        return f"{1000 * average(sample):.1f} ({low:.1f}-{high:.1f})"
 
     plain, slots = times
-    ratio = statistics.median(slots) / statistics.median(plain)
+    ratio = average(slots) / average(plain)
     verdict = "met" if ratio <= target else "MISSED"
     columns = f"{name:<28}{describe(plain):>26}{describe(slots):>26}"
     print(f"{columns}{ratio:>7.2f}x  {target}x {verdict}", flush=True)
@@ -164,7 +164,9 @@ def cold(site, rounds):
 
 def relay(site, rounds):
     with serving(site) as server:
-        yield report("round trip", 1.2, cell(server, "1 + 1", 0, 10 * rounds))
+        # Every second cell meets Nagle's delay, so one sample could move a median by 40%.
+        times = cell(server, "1 + 1", 0, 10 * rounds)
+        yield report("round trip (mean)", 1.2, times, statistics.fmean)
         yield report("100 MB of output", 1.3, cell(server, OUTPUT, 10**8 - 1, rounds))
     (site.folder / "no_nagle.py").write_text(NO_NAGLE)
     with serving(site, f"--config={site.folder / 'no_nagle.py'}") as server:
