@@ -7,8 +7,7 @@ from sqlalchemy import URL
 from sqlalchemy.exc import DBAPIError
 
 from ..core.errors import InvalidError, NotFoundError, UnavailableError
-from ..core.paths import default_state_dir
-from ..manager.config import MOVED_DATABASE
+from ..core.paths import DATABASE, MOVED_DATABASE, default_state_dir
 from ..server.state_lock import sole_manager
 from ..store.copying import copy_database
 from ..store.database import make_engine
@@ -21,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     state_dir = (args.state_dir or default_state_dir()).expanduser().absolute()
-    file, target = state_dir / "slots.db", make_engine(args.url)
+    file, target = state_dir / DATABASE, make_engine(args.url)
     if target.name != "postgresql":
         raise InvalidError("A site moves to PostgreSQL. Give postgresql://USER@HOST/NAME.")
     if not file.exists():

@@ -11,7 +11,7 @@ from pathlib import Path
 from ..client import Client
 from ..core.discovery import find_manager
 from ..core.errors import UnavailableError
-from ..core.paths import default_state_dir
+from ..core.paths import DATABASE, default_state_dir
 from ..core.processes import is_alive
 
 _PATIENCE = 60
@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     state_dir = (args.state_dir or default_state_dir()).expanduser().absolute()
     # Kernels can outlive their manager, and only a manager can end them.
-    revive = args.sessions and (state_dir / "slots.db").exists()
+    revive = args.sessions and (state_dir / DATABASE).exists()
     if find_manager(state_dir) is None and not revive:
         print("No manager is running for this account.")
         return 0

@@ -6,6 +6,9 @@ from pathlib import Path
 
 from jupyter_core.paths import jupyter_data_dir
 
+DATABASE, MOVED_DATABASE = "slots.db", "slots.db.moved"
+"""In a state folder: the SQLite file, and its name once the site has moved to PostgreSQL."""
+
 
 def default_state_dir() -> Path:
     chosen = os.environ.get("JUPYTER_SLOTS_STATE_DIR")

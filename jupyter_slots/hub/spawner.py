@@ -13,6 +13,7 @@ from traitlets import List, Unicode, default
 
 from ..client import Client, SessionRequest
 from ..client.choices import Choice
+from ..core.background import in_background
 from ..core.errors import (
     DeactivatedError,
     InvalidError,
@@ -33,8 +34,6 @@ T = TypeVar("T")
 _TOKEN_LIFETIME = 6 * 3600
 _PATIENCE = 60
 _PROGRESS = {Status.PENDING: 10, Status.PULLING: 30, Status.PREPARING: 50, Status.RUNNING: 70}
-
-_endings: set[asyncio.Task[None]] = set()  # The event loop holds its tasks only weakly.
 
 
 class SpawnError(Exception):
@@ -116,8 +115,7 @@ class SlotsSpawner(Spawner):  # type: ignore[misc]
                     session = await self._ask(lambda c: c.session(self.session_id))
         except asyncio.CancelledError:
             # The Hub does not stop a spawn that it cancels, and waits only a second for it to end.
-            _endings.add(ending := asyncio.create_task(self._end(self.session_id)))
-            ending.add_done_callback(_endings.remove)
+            in_background(self._end(self.session_id))
             self.session_id = ""
             raise
         except SlotsError as error:

@@ -9,9 +9,7 @@ from traitlets.config import Configurable
 
 from ..core.errors import ConflictError
 from ..core.messages import HEARTBEAT_INTERVAL
-from ..core.paths import default_state_dir
-
-MOVED_DATABASE = "slots.db.moved"
+from ..core.paths import DATABASE, MOVED_DATABASE, default_state_dir
 
 
 class ManagerConfig(Configurable):
@@ -64,7 +62,7 @@ class ManagerConfig(Configurable):
 
     @default("database_url")
     def _database_url(self) -> str:
-        file, moved = Path(self.state_dir, "slots.db"), Path(self.state_dir, MOVED_DATABASE)
+        file, moved = Path(self.state_dir, DATABASE), Path(self.state_dir, MOVED_DATABASE)
         given = "" if self.personal else os.environ.get("JUPYTER_SLOTS_DATABASE_URL", "").strip()
         if not given and os.path.exists(moved) and not file.exists():
             raise ConflictError(

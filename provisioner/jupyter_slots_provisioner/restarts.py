@@ -5,15 +5,14 @@ seconds. And it forgets a kernel that it gives up on. Each would leave slots hel
 """
 
 import asyncio
-from collections.abc import Coroutine, Generator
+from collections.abc import Generator
 from concurrent.futures import Future
 from typing import Any
 
 from jupyter_client.manager import AsyncKernelManager
 
+from jupyter_slots.core.background import in_background
 from jupyter_slots.core.errors import ConflictError
-
-_tasks: set[asyncio.Task[None]] = set()  # the event loop holds them only weakly
 
 
 class Restarts:
@@ -52,7 +51,7 @@ class Restarts:
         """JupyterLab drops its cells when it hears of a restart, so few must be sent before."""
         call_later = asyncio.get_running_loop().call_later
         asyncio.wrap_future(exited).add_done_callback(
-            lambda _: call_later(delay, lambda: _start(self._look()))
+            lambda _: call_later(delay, lambda: in_background(self._look()))
         )
 
     def __await__(self) -> Generator[Any, None, None]:
@@ -71,9 +70,4 @@ class Restarts:
 
     def _on_given_up(self) -> None:
         self._over = True
-        _start(self.shut_down(now=True))
-
-
-def _start(work: Coroutine[Any, Any, None]) -> None:
-    _tasks.add(task := asyncio.create_task(work))
-    task.add_done_callback(_tasks.remove)
+        in_background(self.shut_down(now=True))

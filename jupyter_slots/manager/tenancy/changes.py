@@ -83,9 +83,12 @@ def change_site(manager: "Manager", caller: Caller, site: Site, *, dry_run: bool
     for session, reason in ended:
         manager.sessions.end(session, Cause.STOPPED, reason)
     for session, closed in live:
-        if closed and (left := _without(session, closed).scaling_groups):
+        if not closed:
+            continue
+        left = _without(session, closed).scaling_groups
+        if left:
             session.spec = session.spec.model_copy(update={"scaling_groups": list(left)})
-        if closed and session.status is Status.PENDING:
+        if session.status is Status.PENDING:
             manager.scheduler.regroup(session.id, left)
     if (tenancy.images_to_pull(""), tenancy.has_many_users) != greeting:
         for agent in manager.agents.by_name.values():
