@@ -16,6 +16,7 @@ from ..core.discovery import find_manager, refuse_if_shared
 from ..core.errors import InvalidError, SlotsError, UnavailableError, error_from_json
 from ..core.paths import default_state_dir
 from ..core.signing import API_PREFIX, FOR_BROWSER, STANDBY, Signature
+from ..core.tls import pinning_context
 from .agent_relay import is_in_kernel, send_by_agent
 from .login import read_login
 from .personal import ensure_manager
@@ -48,6 +49,8 @@ class Target:
             if not pin or parts.scheme != "https":
                 raise InvalidError(f"The pin in {self.url!r} cannot be used. {_URL_FORM}")
             options |= {"cert_reqs": ssl.CERT_NONE, "assert_fingerprint": pin[1]}
+            # Else urllib3 reads all of the system's certificates for each connection.
+            options["ssl_context"] = pinning_context()
         if parts.scheme == "http":
             return urllib3.HTTPConnectionPool(host, port, **options)
         return urllib3.HTTPSConnectionPool(host, port, **options)

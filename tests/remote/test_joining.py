@@ -3,6 +3,7 @@
 import asyncio
 import socket
 import sqlite3
+import ssl
 from contextlib import closing
 
 import pytest
@@ -10,6 +11,7 @@ import websocket
 
 from jupyter_slots.agent.connection import reconnect
 from jupyter_slots.agent.connection.enrolment import Enrolment
+from jupyter_slots.client import Client
 from jupyter_slots.core.errors import (
     ConflictError,
     ForbiddenError,
@@ -221,3 +223,14 @@ def test_a_pin_is_never_dropped_by_accident():
     assert [manager.fingerprint for manager in moved.managers] == ["a" * 64, "b" * 64]
     with pytest.raises(InvalidError, match="uses TLS"):
         pinned.directed("http://localhost:1", None)
+
+
+def test_a_client_with_a_pin_checks_only_the_pin(site, monkeypatch):
+    monkeypatch.setattr(ssl.SSLContext, "load_default_certs", None)  # it is slow
+    manager = site.manager
+    address, _, pin = manager.url.partition("#sha256=")
+    with Client(manager.url, manager.access_key, manager.secret_key) as client:
+        assert client.me().role == "admin"
+    wrong = Client(f"{address}#sha256={'0' * len(pin)}", manager.access_key, manager.secret_key)
+    with wrong, pytest.raises(SlotsError, match="cannot be trusted"):
+        wrong.me()
