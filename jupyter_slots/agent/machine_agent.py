@@ -42,6 +42,7 @@ class MachineAgent(BaseAgent[SandboxBackend]):
         super().__init__(config)
         self.personal = personal
         self._preparing: asyncio.Task[None] | None = None
+        self._making_network = asyncio.Lock()
 
     async def start(self) -> None:
         services = self.services_class(self.config, self._say, personal=self.personal)
@@ -76,6 +77,7 @@ class MachineAgent(BaseAgent[SandboxBackend]):
             case Run(plan=plan):
                 message = Run(plan=_as_here(plan))
             case Expect(plan=plan):
+                self._spawn(self._make_network(plan))
                 self._spares.expect(_as_here(plan))
             case NoGrowth(kernel_id=kernel_id):
                 self._services.growth.refuse(kernel_id)
@@ -108,6 +110,13 @@ class MachineAgent(BaseAgent[SandboxBackend]):
     async def _prepare(self, welcome: Welcome) -> None:
         await self._maintenance.prepare(welcome)
         await self._beat()
+
+    async def _make_network(self, plan: KernelPlan) -> None:
+        services = self._services
+        if services.runtimes.has_engine:
+            with suppress(SlotsError):  # the kernel's own start will say what is wrong
+                async with self._making_network:  # so that a crowd takes one thread of the pool
+                    await services.in_pool(services.runtimes.docker.expect, plan)
 
     def _is_in_use(self, sandbox_id: str) -> bool:
         """It is called from another thread."""

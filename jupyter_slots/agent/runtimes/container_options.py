@@ -72,6 +72,10 @@ def machine_options(plan: KernelPlan, engine: Engine) -> Options:
     return {"pid_mode": "host", "uts_mode": "host", "security_opt": security}
 
 
+def joins_users_network(plan: KernelPlan) -> bool:
+    return not (plan.personal or {"network", "network_mode"} & plan.container_options.keys())
+
+
 def network_options(plan: KernelPlan, network_of: Callable[[str], str], *, in_vm: bool) -> Options:
     options: Options = {"extra_hosts": member_addresses(plan, "docker")}
     publishes = in_vm and plan.kind == "interactive"
@@ -81,7 +85,7 @@ def network_options(plan: KernelPlan, network_of: Callable[[str], str], *, in_vm
         return options if publishes else options | {"network_mode": "host"}
     if plan.members:
         options["hostname"] = own_name(plan)
-    if not {"network", "network_mode"} & plan.container_options.keys():
+    if joins_users_network(plan):
         options["network_mode"] = network_of(plan.user)
     return options
 

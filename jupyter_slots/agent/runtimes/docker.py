@@ -26,6 +26,7 @@ from . import members
 from .base import IMAGE_NEEDS, Pipes, Runtime, Sandbox
 from .container_options import (
     Options,
+    joins_users_network,
     machine_options,
     merged,
     network_options,
@@ -85,6 +86,12 @@ class DockerRuntime(Runtime):
     @property
     def in_vm(self) -> bool:
         return is_in_vm(self.engine.info, self._config)
+
+    def expect(self, plan: KernelPlan) -> None:
+        """Make what this user's containers share, so that their first need not wait for it."""
+        if joins_users_network(plan):
+            with reaching_engine():
+                self._networks.expect(plan.user, self._config.warm_lifetime)
 
     def create(self, plan: KernelPlan, grant: Grant, folder: KernelFolder) -> tuple[Sandbox, Pipes]:
         folder.make(plan.identity)

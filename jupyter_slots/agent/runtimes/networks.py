@@ -3,6 +3,7 @@
 import hashlib
 import socket
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from ipaddress import IPv4Network, ip_network
@@ -29,32 +30,62 @@ class Networks:
         self._range = IPv4Network(subnets)
         self._lock = threading.Lock()
         self._recent: set[str] = set()
+        self._expected: dict[str, float] = {}
 
     def of_user(self, user: str) -> str:
-        digest = hashlib.sha256(repr((self._labels, user)).encode()).hexdigest()
-        name = f"jupyter-slots-{digest[:20]}"
+        """The name of this user's network, which is made if it is missing."""
+        name = self._name(user)
         with self._lock:
             self._recent.add(name)
-            try:
-                self._api.inspect_network(name)
-            except NotFound:
-                self._guard_members(self._create(name))
+            self._expected.pop(name, None)
+            while not self._ensure(name):
+                if not (guessed := [each for each in self._expected if each not in self._recent]):
+                    raise SlotsError(
+                        f"This machine has no subnet left in {self._range} for another user's "
+                        "kernels. An admin can widen AgentConfig.kernel_subnets."
+                    )
+                del self._expected[guessed[0]]
+                self._remove_if_empty(guessed[0])
         return name
 
+    def expect(self, user: str, seconds: float) -> None:
+        """Make this user's network ahead if a subnet is free, and keep it for so long.
+
+        It gives way to another user's kernel that finds no subnet.
+        """
+        name = self._name(user)
+        with self._lock:
+            if self._ensure(name):
+                self._expected[name] = time.monotonic() + seconds
+
     def tidy(self, *, spare_recent: bool = True) -> None:
-        """Remove the empty ones, but for those that a kernel has asked for since the last call."""
+        """Remove the empty ones, unless they are expected or were asked for since the last call."""
         filters = {"label": [f"{name}={value}" for name, value in self._labels.items()]}
         with self._lock:
-            spared, self._recent = self._recent if spare_recent else set(), set()
+            now = time.monotonic()
+            self._expected = {name: end for name, end in self._expected.items() if end > now}
+            spared = self._recent | self._expected.keys() if spare_recent else set()
+            self._recent = set()
             networks = self._api.networks(filters=filters)
             for network in networks[:1]:
                 self._guard_members(network["Id"])  # a reboot or a firewall's reload undoes it
             for network in networks:
                 if network["Name"] not in spared:
-                    with suppress(APIError):  # the engine refuses while a container uses it
-                        self._api.remove_network(network["Id"])
+                    self._remove_if_empty(network["Id"])
 
-    def _create(self, name: str) -> str:
+    def _name(self, user: str) -> str:
+        digest = hashlib.sha256(repr((self._labels, user)).encode()).hexdigest()
+        return f"jupyter-slots-{digest[:20]}"
+
+    def _remove_if_empty(self, network: str) -> None:
+        with suppress(APIError):  # the engine refuses while a container uses it
+            self._api.remove_network(network)
+
+    def _ensure(self, name: str) -> bool:
+        """Make the network if it is missing. False if no subnet is free."""
+        with suppress(NotFound):
+            self._api.inspect_network(name)
+            return True
         for subnet in self._free_subnets():
             ipam = IPAMConfig(pool_configs=[IPAMPool(subnet=str(subnet))])
             try:
@@ -63,11 +94,9 @@ class Networks:
                 if "overlap" not in str(error):  # else another agent took it just now
                     raise
             else:
-                return made["Id"]
-        raise SlotsError(
-            f"This machine has no subnet left in {self._range} for another user's kernels. "
-            "An admin can widen AgentConfig.kernel_subnets."
-        )
+                self._guard_members(made["Id"])
+                return True
+        return False
 
     def _free_subnets(self) -> Iterator[IPv4Network]:
         pools = (p for n in self._api.networks() for p in (n.get("IPAM") or {}).get("Config") or ())

@@ -1,11 +1,17 @@
 """Who can reach whom at a shared site, on two hosts with an engine each."""
 
+import random
 import re
 import socket
+from contextlib import closing
 
+import docker
 import pytest
 
+from jupyter_slots.agent.runtimes.networks import Networks
+from jupyter_slots.core.errors import SlotsError
 from jupyter_slots.core.fields import new_id
+from jupyter_slots.core.messages import Expect
 from jupyter_slots.core.plan import Identity, Member
 from tests.agent.piped import PipedSite
 from tests.testbed.image import IMAGE
@@ -60,6 +66,16 @@ def agent_on(make_site):
     )
 
 
+@pytest.fixture
+def one_subnet(hosts):
+    """Networks with room for one user, and a function that lists them."""
+    label, subnet = new_id(), f"10.230.{random.randrange(256)}.0/24"
+    with closing(docker.APIClient(hosts[0].docker_host)) as api:
+        networks = Networks(api, {label: "1"}, subnet)
+        yield networks, lambda: [each["Name"] for each in api.networks(filters={"label": label})]
+        networks.tidy(spare_recent=False)
+
+
 def python(site, user, code, *arguments, **fields):
     owner = Identity(name=user, uid=1234, gid=1234, home="/home/user")
     settings = {"user": user, "identity": owner, "mounts": [], "image": IMAGE, "mem": 100}
@@ -96,6 +112,38 @@ def test_a_kernel_reaches_out_and_its_owners_others_but_no_other_users(agent_on,
     site.stop(server)
     site.leave()
     assert hosts[0].run(*networks) == ""
+
+
+def test_a_network_is_made_when_its_user_arrives_and_their_kernel_joins_it(agent_on, hosts):
+    site = agent_on(hosts[0])
+    ours = f"label=org.jupyter.slots.agent={(site.state / 'id').read_text()}"
+    site.send(Expect(plan=site.plan(user="ada")))
+    made = wait_for(lambda: hosts[0].run("docker", "network", "ls", "-qf", ours)).strip()
+    assert hosts[0].run("docker", "ps", "-aqf", ours) == ""
+    server = python(site, "ada", SERVE)
+    wait_for(lambda: site.log(server))
+    assert hosts[0].run("docker", "network", "inspect", "-f", "{{len .Containers}}", made) == "1\n"
+
+
+def test_an_expected_network_is_kept_only_for_its_time(one_subnet):
+    networks, names = one_subnet
+    networks.expect("ada", 3600)
+    networks.tidy()
+    networks.tidy()
+    assert len(names()) == 1
+    networks.expect("ada", 0)
+    networks.tidy()
+    assert names() == []
+
+
+def test_an_expected_network_gives_the_last_subnet_to_a_kernel(one_subnet):
+    networks, names = one_subnet
+    networks.expect("ada", 3600)
+    taken = networks.of_user("bo")
+    networks.expect("ada", 3600)
+    with pytest.raises(SlotsError, match="no subnet left"):
+        networks.of_user("ada")
+    assert names() == [taken]
 
 
 def test_members_on_two_hosts_talk_on_any_port_and_other_users_cannot_join(agent_on, hosts):
