@@ -16,8 +16,8 @@ def file_system_of(path: str | Path) -> str:
     real = Path(os.path.realpath(path))
     # Of two mounts at one place the later holds, as an automounter's does.
     mounts = {each.mountpoint: each.fstype for each in psutil.disk_partitions(all=True)}
-    holders = [folder for folder in mounts if real.is_relative_to(folder)]
-    return mounts[max(holders, key=len)] if holders else ""
+    holders = (folder for folder in map(str, (real, *real.parents)) if folder in mounts)
+    return mounts.get(next(holders, ""), "")
 
 
 def is_on_network(path: str | Path) -> bool:

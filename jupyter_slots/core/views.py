@@ -4,7 +4,7 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any, Generic, Literal, TypeVar
 
-from pydantic import Field, JsonValue, computed_field
+from pydantic import ConfigDict, Field, JsonValue, computed_field
 
 from .arrays import ArrayCounts
 from .channels import Endpoint
@@ -21,9 +21,11 @@ T = TypeVar("T")
 class Page(Message, Generic[T]):
     """One page of a list."""
 
+    # Else pydantic searches every loaded module for the source of each kind of page.
+    model_config = ConfigDict(use_attribute_docstrings=False)
+
     items: list[T]
-    next: str | None = None
-    """Pass it as `cursor` for the page after this one."""
+    next: str | None = Field(None, description="Pass it as `cursor` for the page after this one.")
 
 
 class Kernel(Message):
