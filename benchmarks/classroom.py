@@ -1,15 +1,17 @@
 """A class of 30 starts kernels within ten seconds, on a real JupyterHub. It needs root.
 
-    python -m benchmarks.classroom [--students 30] [--cold]
+    python -m benchmarks.classroom [--students 30] [--rounds 1] [--cold]
 
 Each student has a server of their own. They start plain local kernels, and then scheduled ones, at
 the same moments. The figure is the time from the first request until the last has run a cell.
-Each round begins once the machine is at rest. With --cold the agent warms no kernels.
+Each lesson begins once the machine is at rest, and each round has a new Hub, agent and class.
+With --cold the agent makes no container or kernel ahead.
 """
 
 import argparse
 import io
 import shutil
+import statistics
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -23,7 +25,7 @@ from tests.testbed.machine import short_folder
 from tests.testbed.network import Network, running_hosts
 from tests.waiting import wait_for
 
-TARGET = 1.8
+TARGET, COLD_TARGET = 1.8, 1.5
 WITHIN = 10
 AT_REST = 25  # percent of the machine
 
@@ -49,13 +51,9 @@ def lesson(hub, students, kernel):
     return max(ready), max(waited)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--students", type=int, default=30)
-    parser.add_argument("--cold", action="store_true")
-    args = parser.parse_args()
-    students = [f"student{n:02}" for n in range(1, args.students + 1)]
-    agent = ["--CpuPlugin.overcommit=8", *["--AgentConfig.warm_kernels=0"] * args.cold]
+def one_round(students, cold):
+    """What `lesson` gives for plain kernels, and for scheduled ones."""
+    agent = ["--CpuPlugin.overcommit=8", *["--AgentConfig.warm_kernels=0"] * cold]
     with ExitStack() as stack, redirect_stdout(io.StringIO()):
         folder = short_folder()
         stack.callback(shutil.rmtree, folder, ignore_errors=True)
@@ -72,13 +70,30 @@ def main():
             hub.describe(presets={"small": {"slots": {"cpu": 0.5, "mem": "512M"}}})
             with ThreadPoolExecutor(4) as pool:
                 list(pool.map(hub.spawn, students))
-            plain = lesson(hub, students, "python3")
-            scheduled = lesson(hub, students, "slots-python3")
-    for name, (ready, waited) in (("plain", plain), ("scheduled", scheduled)):
-        print(f"{name:10} last ready after {ready:5.1f} s; longest wait {waited:5.1f} s")
-    ratio = scheduled[0] / plain[0]
-    print(f"{len(students)} started, none failed; ratio {ratio:.2f} (target {TARGET})")
-    return ratio > TARGET
+            return lesson(hub, students, "python3"), lesson(hub, students, "slots-python3")
+
+
+def describe(sample, digits=1):
+    figures = statistics.median(sample), min(sample), max(sample)
+    median, least, most = (f"{figure:.{digits}f}" for figure in figures)
+    return f"{median} ({least}-{most})" if len(sample) > 1 else median
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--students", type=int, default=30)
+    parser.add_argument("--rounds", type=int, default=1, help="report their median and range")
+    parser.add_argument("--cold", action="store_true")
+    args = parser.parse_args()
+    students = [f"student{n:02}" for n in range(1, args.students + 1)]
+    rounds = [one_round(students, args.cold) for _ in range(max(1, args.rounds))]
+    for name, lessons in zip(("plain", "scheduled"), zip(*rounds, strict=True), strict=True):
+        ready, waited = map(describe, zip(*lessons, strict=True))
+        print(f"{name:10} last ready after {ready} s; longest wait {waited} s")
+    ratios = [scheduled[0] / plain[0] for plain, scheduled in rounds]
+    target = COLD_TARGET if args.cold else TARGET
+    print(f"{len(students)} started, none failed; ratio {describe(ratios, 2)}, target {target}")
+    return statistics.median(ratios) > target
 
 
 if __name__ == "__main__":
