@@ -134,3 +134,22 @@ def test_a_link_in_the_socket_folder_is_never_followed(short_tmp, loop):
         loop.call(sockets.close)
         with pytest.raises(BlockingIOError):
             other.accept()
+
+
+def test_a_wait_for_a_kernel_goes_on_when_an_earlier_one_gives_up_or_needs_more(short_tmp, loop):
+    waiters = [KernelSockets(IpcEndpoint(path=str(short_tmp / "k")), "key") for _ in range(3)]
+
+    async def wait_in_turn(shell):
+        impatient = asyncio.create_task(waiters[0].wait("shell"))
+        demanding = asyncio.create_task(waiters[1].wait("shell", "stdin"))
+        last = asyncio.create_task(waiters[2].wait("shell"))
+        await asyncio.sleep(0)
+        impatient.cancel()
+        shell.bind(f"ipc://{short_tmp / 'k-1'}")
+        await asyncio.wait_for(last, 60)
+        assert demanding.cancel()
+
+    with zmq.Context.instance().socket(zmq.ROUTER) as shell:
+        loop.call(wait_in_turn, shell)
+    for waiter in waiters:
+        loop.call(waiter.close)

@@ -6,6 +6,7 @@ import socket
 import stat
 import sys
 from functools import cache
+from weakref import WeakValueDictionary
 
 import zmq
 
@@ -15,6 +16,9 @@ from ...core.channels import CurveEndpoint, LocalEndpoint, curve_keys
 _MOST_SOCKETS = 16_384
 _MAX_FRAME = 2 * 2**30  # ZeroMQ hangs up for good on a kernel that sends more
 _EVENTS, _POLLIN, _NOBLOCK = int(zmq.EVENTS), int(zmq.POLLIN), int(zmq.NOBLOCK)
+
+_polling: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
+"""Several wait for each starting kernel. One polls, and the others wake with it."""
 
 
 @cache
@@ -41,10 +45,10 @@ class KernelSockets:
 
     async def wait(self, *channels: str) -> None:
         """Return once the kernel listens on these channels. Only then can they be connected."""
-        for pause in backoff(0.005, 1, factor=1.05):
-            if all(map(self._pin, channels)):
-                return
-            await asyncio.sleep(pause)
+        kernel = asyncio.get_running_loop(), self._endpoint.url("shell")
+        async with _polling.setdefault(kernel, asyncio.Lock()):
+            await self._poll("shell")
+        await self._poll(*channels)
 
     def connect(self, channel: str, *, backlog: int, identity: bytes = b"") -> zmq.Socket[bytes]:
         """A socket that holds at most `backlog` messages each way. iopub's has no subscription."""
@@ -75,6 +79,12 @@ class KernelSockets:
         while self._pinned:
             # ZeroMQ closes sockets in the background, and must not meet a reused number.
             asyncio.get_running_loop().call_later(1, os.close, self._pinned.popitem()[1])
+
+    async def _poll(self, *channels: str) -> None:
+        for pause in backoff(0.005, 0.25, factor=1.05):
+            if all(map(self._pin, channels)):
+                return
+            await asyncio.sleep(pause)
 
     def _pin(self, channel: str) -> bool:
         if isinstance(self._endpoint, CurveEndpoint) or channel in self._pinned:
