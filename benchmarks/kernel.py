@@ -6,6 +6,7 @@ The two take turns, so that a busy moment costs both alike. It exits with 1 if a
 """
 
 import argparse
+import json
 import shutil
 import statistics
 import sys
@@ -18,13 +19,16 @@ import psutil
 from jupyter_slots.agent.runtimes.docker import AGENT_LABEL, KERNEL_LABEL
 from jupyter_slots.core.sizes import format_size
 from tests.provisioner.frontend import Server
-from tests.site import Site
+from tests.site import KERNEL_ARGV, Site
+from tests.snapshot.environments import python_with_torch
 from tests.testbed.engine import Engine, running_engine
 from tests.testbed.machine import short_folder
 from tests.waiting import wait_for
 
 KERNELS = ("python3", "slots-python3")
 OUTPUT = "for _ in range(100): print('x' * 999_999, flush=True)"
+DATA_SCIENCE = ["pandas", "sklearn.ensemble", "matplotlib.pyplot"]
+MANY_OBJECTS = "rows = [{'id': n, 'name': str(n)} for n in range(4_000_000)]"
 
 # A stock server leaves Nagle's algorithm on, whose 40 ms would hide anything that a relay costs.
 NO_NAGLE = """
@@ -109,23 +113,23 @@ def start(server, site, rounds, spares=None):
     return take_turns(measure, rounds)
 
 
-def restart(server, rounds, containers):
-    notebooks = {kernel: server.open(kernel=kernel) for kernel in KERNELS}
+def restart(notebooks, rounds, containers, before="", after=""):
+    """Seconds from each notebook's restart to the result of a cell that runs `after`."""
 
     def restart_and_run(kernel):
         notebooks[kernel].restart()
         notebooks[kernel].socket.shutdown()
         notebooks[kernel] = notebooks[kernel].another_tab()  # JupyterLab reconnects too
-        return notebooks[kernel].run("print('x' in dir())")
+        return notebooks[kernel].run(f"{after}\nprint('x' in dir())")
 
     def measure(kernel):
-        notebooks[kernel].run("x = 1")
+        assert notebooks[kernel].run(f"{after}\n{before}\nx = 1").status == "ok"
         wait_for(containers.are_at_rest)
         seconds, cell = timed(lambda: restart_and_run(kernel))
         assert cell.stdout == "False", cell.error
         return seconds
 
-    return take_turns(measure, rounds)
+    return take_turns(measure, rounds, tuple(notebooks))
 
 
 def cell(server, code, printed, rounds):
@@ -149,10 +153,11 @@ def report(name, target, times, average=statistics.median):
 
     plain, slots = times
     ratio = average(slots) / average(plain)
-    verdict = "met" if ratio <= target else "MISSED"
-    columns = f"{name:<28}{describe(plain):>26}{describe(slots):>26}"
-    print(f"{columns}{ratio:>7.2f}x  {target}x {verdict}", flush=True)
-    return ratio <= target
+    is_met = target is None or ratio <= target
+    verdict = f"{target}x {'met' if is_met else 'MISSED'}" if target else ""
+    columns = f"{name:<30}{describe(plain):>26}{describe(slots):>26}"
+    print(f"{columns}{ratio:>7.2f}x  {verdict}", flush=True)
+    return is_met
 
 
 @contextmanager
@@ -168,7 +173,7 @@ def serving(site, *options):
 
 def cold(site, rounds):
     with serving(site) as server:
-        yield report("cold start to first result", 1.55, start(server, site, rounds))
+        yield report("cold start to first result", 1.2, start(server, site, rounds))
 
 
 def relay(site, rounds):
@@ -185,15 +190,50 @@ def relay(site, rounds):
 def warm(site, rounds):
     with serving(site) as server:
         containers = Containers(server, site)
-        yield report("warm start to first result", 0.3, start(server, site, rounds, containers))
+        yield report("warm start to first result", 0.2, start(server, site, rounds, containers))
         wait_for(containers.are_at_rest)
         memory = containers.memory()
-        yield report("restart to first result", 0.6, restart(server, rounds, containers))
+        notebooks = {kernel: server.open(kernel=kernel) for kernel in KERNELS}
+        yield report("restart to first result", 0.6, restart(notebooks, rounds, containers))
         print(f"The spare kernel held {format_size(memory)} (PSS).")
 
 
+def preloaded(site, rounds, name, python, modules):
+    """A restart and a first cell of imports, which only the slots kernel has preloaded."""
+    argv, code = [str(python), *KERNEL_ARGV[1:]], f"import {', '.join(modules)}"
+    (plain := site.data_dir / "kernels/plain").mkdir(parents=True)
+    spec = {"argv": argv, "display_name": "plain", "language": "python"}
+    (plain / "kernel.json").write_text(json.dumps(spec))
+    site.kernelspec("unaided", argv)
+    site.kernelspec("preloaded", argv, preload=modules)
+    with serving(site) as server:
+        containers = Containers(server, site)
+        for kernel, target in (("unaided", None), ("preloaded", 0.2)):
+            notebooks = {each: server.open(kernel=each) for each in ("plain", kernel)}
+            times = restart(notebooks, rounds, containers, after=code)
+            yield report(f"restart, {name}, {kernel}", target, times)
+            print(f"Its container held {format_size(containers.memory())} (PSS).")
+            empty(server, site)
+
+
+def imports(site, rounds):
+    return preloaded(site, rounds, "imports", sys.executable, DATA_SCIENCE)
+
+
+def torch(site, rounds):
+    return preloaded(site, rounds, "PyTorch", python_with_torch(), ["torch"])
+
+
+def large(site, rounds):
+    with serving(site) as server:
+        containers, size = Containers(server, site), {"slots": {"cpu": 1, "mem": "4G"}}
+        notebooks = {kernel: server.open(size, kernel=kernel) for kernel in KERNELS}
+        times = restart(notebooks, rounds, containers, before=MANY_OBJECTS)
+        yield report("restart of a large kernel", None, times)
+
+
 def main():
-    parts = {part.__name__: part for part in (cold, relay, warm)}
+    parts = {part.__name__: part for part in (cold, relay, warm, imports, torch, large)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--only", choices=parts)
     parser.add_argument("--rounds", type=int, default=11, help="starts and large outputs of each")
@@ -201,11 +241,11 @@ def main():
     met = []
     with ExitStack() as stack:
         docker_host = engine_url(stack)
-        print(f"{'ms: median (quartiles)':<28}{'plain':>26}{'slots':>26}   ratio  target")
+        print(f"{'ms: median (quartiles)':<30}{'plain':>26}{'slots':>26}   ratio  target")
         for name in [args.only] if args.only else parts:
             folder = short_folder()
             stack.callback(shutil.rmtree, folder, ignore_errors=True)
-            traits = {"AgentConfig": {"warm_kernels": 0}} if name == "cold" else {}
+            traits = {"AgentConfig": {"warm_kernels": 0}} if name not in ("warm", "relay") else {}
             with Site(folder, docker_host, traits=traits) as site:
                 met += parts[name](site, max(2, args.rounds))
     return 0 if all(met) else 1

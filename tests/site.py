@@ -82,11 +82,11 @@ class Site:
         traits = {"ServeConfig": {"idle_exit": 3600}} | traits  # Tests may leave it alone for long.
         (self.home / ".jupyter/jupyter_slots_config.json").write_text(json.dumps(traits))
 
-    def kernelspec(self, name, argv=KERNEL_ARGV, language="python", **config):
+    def kernelspec(self, name, argv=KERNEL_ARGV, language="python", env=None, **config):
         folder = self.data_dir / "kernels" / name
         folder.mkdir(parents=True, exist_ok=True)
         provisioner = {"provisioner_name": "slots", "config": config}
-        spec = {"argv": argv, "display_name": name, "language": language}
+        spec = {"argv": argv, "display_name": name, "language": language, "env": env or {}}
         spec["metadata"] = {"kernel_provisioner": provisioner, "debugger": True}
         (folder / "kernel.json").write_text(json.dumps(spec))
         return name

@@ -82,6 +82,12 @@ class AgentConfig(Configurable):
         help="Fork ipykernel from a process that has imported it, which stays in the kernel's "
         "sandbox. Warm kernels need it too.",
     ).tag(config=True)
+    preload_patience = Float(
+        30,
+        min=0.1,
+        help="The seconds that a module of `preload` has for its import before it is left out. "
+        "The whole list has four times as long.",
+    ).tag(config=True)
 
     max_processes = Int(4096, min=16, help="The most processes and threads in one kernel.").tag(
         config=True

@@ -128,6 +128,7 @@ class MachineAgent(BaseAgent[SandboxBackend]):
     async def _watch_limits(self) -> None:
         for kernel in self._kernels.values():
             kernel.backend.check_memory()
+            kernel.backend.check_imports()
         for action in await asyncio.to_thread(self._services.machine.watch):
             if offender := self._kernels.get(action.kernel_id):
                 if action.notice:

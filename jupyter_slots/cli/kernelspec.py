@@ -49,6 +49,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     made.add_argument("--command", help=f"the kernel's command in an image (default: {_IPYKERNEL})")
     made.add_argument("--language", help="the language of an image's kernel (default: python)")
     made.add_argument(
+        "--preload", metavar="MODULES", help="to import ahead, such as pandas,matplotlib.pyplot"
+    )
+    made.add_argument(
         "--launcher",
         action="store_true",
         help="for editors that ignore provisioners, as VS Code does",
@@ -114,8 +117,9 @@ def _wrap(name: str, args: argparse.Namespace, sources: Sources) -> None:
         raise ConflictError(f"{name} has the provisioner {spec.provisioner}. Choose another.")
     # A wrapped kernel is wrapped again to give it another size, in the same image.
     config, asked = spec.config or {}, _config(args)
-    if asked:
-        config = {key: config[key] for key in config if key not in ("preset", "slots")} | asked
+    if asked.keys() - {"preload"}:
+        config = {key: config[key] for key in config if key not in ("preset", "slots")}
+    config |= asked
     # An installed kernelspec has its title only in its display name, before our suffix.
     title = re.sub(r" \(slots([,:] .*)?\)$", "", str(spec.plain.get("display_name", name)))
     _install(name.removeprefix("slots-"), title, replace(spec, config=config), args, sources)
@@ -142,6 +146,7 @@ def _install(
     details = [args.preset] if args.preset else []
     details += [f"{slot} {amount}" for slot, amount in asked.get("slots", {}).items()]
     details += [f"{each['count']} workers" for each in asked.get("workers", ())]
+    details += ["preloaded"] if asked.get("preload") else []
     details += ["launcher"] if args.launcher else []
     name = args.name or re.sub(r"[^\w.]+", "-", " ".join(["slots", source, *details]), flags=re.A)
     name = name.lower()
@@ -201,6 +206,8 @@ def _config(args: argparse.Namespace) -> Json:
     config = given(args, "preset", "image", "environment")
     if slots := given(args, "cpu", "mem", "gpu"):
         config["slots"] = slots
+    if args.preload is not None:
+        config["preload"] = args.preload.replace(",", " ").split()
     if workers := read_workers(args):
         if not args.worker_command:
             raise InvalidError("Say what a notebook's workers run, with --worker-command.")

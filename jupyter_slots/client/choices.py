@@ -9,6 +9,7 @@ from pydantic import Field, ValidationError, field_validator
 
 from ..core.errors import InvalidError
 from ..core.fields import Amounts, Input, Name, describe_problems
+from ..core.preload import Modules
 from ..core.requests import MountNames, Workers
 
 _TOP_LEVEL_METADATA = b'\n "metadata": '  # nbformat indents by one space
@@ -24,6 +25,8 @@ class Choice(Input):
     scaling_group: Name | None = None
     mounts: MountNames | None = None
     """Those that it gets besides the home. By default, all."""
+    preload: Modules | None = None
+    """Modules to import before the kernel starts. By default, those of its environment."""
 
     @field_validator("slots", mode="before")
     @classmethod
@@ -61,8 +64,9 @@ def combine(spec: SpecChoice, *overrides: Choice) -> SpecChoice:
             chosen |= {"preset": choice.preset, "slots": choice.slots}
         if choice.environment:
             chosen |= {"environment": choice.environment, "image": None}
-        if choice.mounts is not None:
-            chosen["mounts"] = choice.mounts
+        for name in ("mounts", "preload"):
+            if (names := getattr(choice, name)) is not None:
+                chosen[name] = names
         for name in ("group", "scaling_group"):
             chosen[name] = getattr(choice, name) or chosen[name]
     return spec.model_copy(update=chosen)

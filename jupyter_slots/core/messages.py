@@ -13,6 +13,7 @@ from .channels import Endpoint
 from .fields import ExactSlots, Id, Message
 from .machine import Measurements, Offer
 from .plan import Identity, KernelPlan
+from .preload import Import
 from .shells import ShellRequest, ShellTicket
 from .sizes import MIB
 from .sleep import SleepReport, WakeReport
@@ -61,7 +62,7 @@ class Notice(Message):
     id: str
     text: str
     until: str | None = None
-    """`resize` or `restart`, if the kernel's next one makes it untrue. It is withdrawn then."""
+    """`resize`, `restart` or `preload`, if the next one makes it untrue. It is withdrawn then."""
 
 
 class KernelReport(Message):
@@ -80,6 +81,7 @@ class KernelReport(Message):
     """Why it has not started yet, for its owner."""
     exit: Exit | None = None
     notices: list[Notice] = []
+    imports: list[Import] = []
     revision: int = 0
     """The last one dealt with."""
     refusal: str | None = None

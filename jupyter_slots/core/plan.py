@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from .fields import ExactSlots, Id, Message
+from .fields import ExactSlots, Figures, Id, Message
 from .packages import KeptPackages
 from .requests import Kind
 from .sleep import SleepOrder
@@ -94,6 +94,10 @@ class KernelPlan(Message):
     """`argv` begins with the manager's Python. A machine that lacks it uses its agent's."""
     bootstrap: str | None = None
     """A shell script that runs in the container, as the owner, before the first start."""
+    preload: list[str] = []
+    """Modules to import before the kernel starts."""
+    quota_left: Figures = {}
+    """What its owner may have besides their sessions, of each slot that is limited."""
     container_options: dict[str, Any] = {}
     """The admin's additions, in the Docker SDK's terms."""
 

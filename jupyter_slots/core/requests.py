@@ -18,6 +18,7 @@ from .fields import (
     new_id,
 )
 from .notifications import Occasion
+from .preload import Modules
 
 MAX_WAIT = 30
 """The most seconds for which a request may wait for a change."""
@@ -167,6 +168,8 @@ class SessionRequest(Input):
     """It holds room for its owner's shells, and ends with the last of them."""
     mounts: MountNames | None = None
     """Which of its owner's mounts it gets besides the home, by name. By default, all."""
+    preload: Modules | None = None
+    """Modules to import before a notebook's kernel starts. By default, its environment's."""
 
     @property
     def all_kernels(self) -> int:
@@ -221,6 +224,8 @@ class SessionChange(Input):
     """Its client is leaving: it ends if it is idle, and is kept if a cell is running."""
     variables: dict[VariableName, Argument] | None = Field(None, max_length=4096, repr=False)
     """All of its variables, for each process that it starts from now on."""
+    preload: Modules | Literal["default"] | None = None
+    """The modules to import before each of those. The default is its environment's."""
     woken: bool | None = None
     """Its client has reached its process, so the snapshot that it loaded is needed no more."""
 

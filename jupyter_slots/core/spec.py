@@ -81,6 +81,7 @@ class Spec(Message):
     resource_dir: str | None = None
     catalogued: bool = False
     bootstrap: str | None = None
+    preload: list[str] = []
     container_options: dict[str, Any] = {}
     identity: Identity
     mounts: list[Mount] = []

@@ -11,6 +11,7 @@ from .channels import Endpoint
 from .fields import ExactSlots, Message
 from .machine import Core, Device, DiskUse, Finding, Usage
 from .messages import Exit, Notice, Phase, Progress
+from .preload import Import
 from .requests import ClientProcess, JobSignal, Kind
 from .sleep import Snapshot
 from .statuses import AgentStatus, Cause, SessionState, Status, state_of
@@ -47,6 +48,8 @@ class Kernel(Message):
     usage: Usage | None = None
     disk: DiskUse | None = None
     """All that its owner keeps on its machine, and their limit there."""
+    imports: list[Import] = []
+    """The modules that were to be preloaded, and then those that its cells were slow to import."""
 
 
 class Ending(Message):
@@ -258,6 +261,8 @@ class Me(Message):
     """Kernels can sleep here. An older manager refuses the keys of a request that speak of it."""
     arrays: bool = False
     """It takes arrays, and lists sessions `folded` and by state and time."""
+    preload: bool = False
+    """It takes `preload`."""
     session: str | None = None
     """The caller is a kernel of this session, and can only submit and follow jobs."""
 

@@ -91,7 +91,10 @@ class SlotsSpawner(Spawner):  # type: ignore[misc]
 
     @default("options_from_form")
     def _form_reader(self) -> Callable[..., dict[str, str]]:
-        names = Choice.model_fields.keys() - {"mounts"}  # a list, which the form does not offer
+        names = Choice.model_fields.keys() - {
+            "mounts",
+            "preload",
+        }  # lists, which the form does not offer
         return lambda form: {name: form[name][0] for name in names if name in form}
 
     @property

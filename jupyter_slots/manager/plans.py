@@ -4,6 +4,7 @@ import json
 import random
 import sys
 from collections.abc import Callable, Iterable
+from decimal import Decimal
 from typing import Any
 
 from ..core.hub import SERVER_PORT
@@ -85,6 +86,7 @@ def plan_of(
     agents: AgentRegistry,
     secrets_of: Callable[[SessionRow], tuple[dict[str, str], str]],
     token: str,
+    quota_left: dict[str, Decimal],
 ) -> KernelPlan:
     """What its agent needs in order to run a kernel."""
     session = kernel.session
@@ -109,6 +111,7 @@ def plan_of(
         variables=variables | _job_variables(session),
         key=key,
         token=token if spec.server is None else "",
+        quota_left=quota_left,
         log_file=spec.log_file,
         signal=spec.signal.name if spec.signal and spec.signalled == session.attempt else None,
         grace=spec.grace,
@@ -122,10 +125,12 @@ def plan_of(
     )
 
 
-def likely_plan(session: SessionRow, variables: dict[str, str]) -> KernelPlan:
+def likely_plan(
+    session: SessionRow, variables: dict[str, str], quota_left: dict[str, Decimal]
+) -> KernelPlan:
     """What the one kernel of a session that is only drafted would get."""
     own = {"kernel_id": session.id, "kind": session.kind, "slots": session.spec.slots}
-    return _plan(session, session.spec, variables=variables, **own)
+    return _plan(session, session.spec, variables=variables, quota_left=quota_left, **own)
 
 
 def _job_variables(session: SessionRow) -> dict[str, str]:
@@ -161,6 +166,7 @@ def _plan(session: SessionRow, spec: Spec, **own: Any) -> KernelPlan:
         catalogued=spec.catalogued,
         any_python=spec.catalogued and spec.argv[0] == sys.executable,
         bootstrap=spec.bootstrap,
+        preload=spec.preload if own["kind"] == "interactive" else [],
         container_options=spec.container_options | published,
         identity=spec.identity,
         mounts=spec.mounts,

@@ -1,8 +1,10 @@
 """Having a kernel warmed for a request that is likely to come, and sending the request there."""
 
+from decimal import Decimal
+
 from ..core.messages import Expect
-from ..core.slots import GPU_SLOTS
-from ..scheduler import Scheduler
+from ..core.slots import GPU_SLOTS, UNLIMITED
+from ..scheduler import Level, Scheduler
 from ..store.sessions import SessionRow
 from .agent_registry import AgentRegistry
 from .clock import Clock
@@ -25,7 +27,9 @@ class Prewarm:
         """Have the agent where a drafted session would start warm a kernel. Return its name."""
         job = job_of(session, prefers=self.warm_agent(session))
         if agent := self._scheduler.likely_agent(job, self._clock.now):
-            self._agents.send(agent, Expect(plan=likely_plan(session, variables)))
+            self._agents.send(
+                agent, Expect(plan=likely_plan(session, variables, self.quota_left(session)))
+            )
             self.note(session, agent)
         return agent
 
@@ -33,6 +37,20 @@ class Prewarm:
         """Remember the agent, which makes a spare like each kernel that it starts or is told of."""
         if _may_be_warm(session):
             self._agent_of[session.user] = agent
+
+    def quota_left(self, session: SessionRow) -> dict[str, Decimal]:
+        """The room that the quotas of a session's owner leave for spares."""
+        owners: dict[Level, str | None] = {
+            "user": session.user,
+            "group": session.group,
+            "domain": session.domain,
+        }
+        least: dict[str, Decimal] = {}
+        for level, name in owners.items():
+            for slot, left in self._scheduler.remaining(level, name).items() if name else ():
+                if left < least.get(slot, UNLIMITED):
+                    least[slot] = left
+        return least
 
     def warm_agent(self, session: SessionRow) -> str | None:
         return self._agent_of.get(session.user) if _may_be_warm(session) else None

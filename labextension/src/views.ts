@@ -12,6 +12,8 @@ export type Choice = {
   scaling_group?: string;
   /** By default, all. */
   mounts?: string[];
+  /** By default, those of the kernelspec or the environment. */
+  preload?: string[];
 };
 
 export type Size = Pick<Choice, 'preset' | 'slots'>;
@@ -23,6 +25,8 @@ export interface IMe {
   personal: boolean;
   /** Kernels can sleep at this site. */
   sleep: boolean;
+  /** Kernels can have modules preloaded. */
+  preload: boolean;
 }
 
 export interface IUsage {
@@ -33,6 +37,16 @@ export interface IUsage {
   gpu_mem_limit?: number;
 }
 
+/** A module that was to be preloaded, or that a cell took some time to import. */
+export interface IImport {
+  name: string;
+  preloaded: boolean;
+  seconds: number;
+  memory: number;
+  /** Why it is not preloaded. The session's notices have that in words. */
+  problem?: string;
+}
+
 export interface IKernel {
   agent: string;
   slots: Slots;
@@ -41,6 +55,7 @@ export interface IKernel {
   generation: number;
   progress?: { done: number; total: number };
   usage?: IUsage;
+  imports?: IImport[];
   /** The bytes that its owner keeps on its machine, and their limit there. */
   disk?: { kernels: number; packages: number; snapshots: number; limit?: number };
 }

@@ -84,7 +84,7 @@ class LaunchRequest:
         if _is_own_environment(me, choice) and argv:
             argv = [argument.replace("{prefix}", sys.prefix) for argument in argv]
             argv[0] = sys.executable if argv[0] in _THIS_PYTHON else argv[0]
-        fields = choice.model_dump()
+        fields = choice.model_dump(exclude=None if me.preload else {"preload"})
         for workers in fields["workers"] or () if _is_own_environment(me, choice) else ():
             self._adapt_workers(workers, argv)
         needs_resources = any("{resource_dir}" in argument for argument in argv)

@@ -122,6 +122,7 @@ class SessionWatcher:
         self._asked: SessionRequest | None = None
         self._me: Me | None = None
         self._variables: dict[str, str] | None = None  # the session's, unless it was adopted
+        self._preload: list[str] | str | None = None  # likewise
         self._creating = threading.Lock()
         self._ended = threading.Event()
         self._changes: dict[str, object] = {}
@@ -131,7 +132,7 @@ class SessionWatcher:
         in_thread(self._run)
 
     def relaunch(self, request: LaunchRequest, generation: int | None) -> None:
-        """Give the next process this request's variables, and start `generation` if there is one.
+        """Give the next process this request's variables and modules, and start any `generation`.
 
         Keeps asking: if the session ends instead, that is reported.
         """
@@ -139,6 +140,7 @@ class SessionWatcher:
         def ask() -> None:
             try:
                 self._call_with_retries(self._renew_variables)
+                self._call_with_retries(self._renew_preload)
                 if generation is not None:
                     self._call_with_retries(lambda id: self._client.restart(id, generation))
             except SlotsError as error:
@@ -164,7 +166,10 @@ class SessionWatcher:
 
     def refit(self, choice: SpecChoice) -> bool:
         """Resize the session to `choice` if need be. False if that takes a new one. It blocks."""
-        if self.choice is None or (choice == self.choice and not self.refit_due):
+        if self.choice is None:
+            return True
+        self.choice = self.choice.model_copy(update={"preload": choice.preload})
+        if choice == self.choice and not self.refit_due:
             return True
         size = {"preset": choice.preset, "slots": choice.slots}
         if not self.session_id or self.choice.model_copy(update=size) != choice:
@@ -218,6 +223,16 @@ class SessionWatcher:
                 with suppress(InvalidError):
                     self._client.change_session(session_id, SessionChange(variables=variables))
                 self._variables = variables
+
+    def _renew_preload(self, session_id: str) -> None:
+        with self._creating, self._changing:
+            assert self._me
+            assert self.choice
+            preload = _preload_of(self.choice)
+            if self._me.preload and preload != self._preload:
+                change = SessionChange.model_validate({"preload": preload})
+                self._client.change_session(session_id, change)
+                self._preload = preload
 
     def _call_with_retries(self, call: Callable[[str], object]) -> None:
         pauses = _pauses()
@@ -290,7 +305,7 @@ class SessionWatcher:
             self._asked = self._request.session_request(me, choice, self.key)
             if me.sleep:
                 self._asked = self._asked.model_copy(update=self._sleep_fields(me, choice))
-            self._variables = self._asked.variables
+            self._variables, self._preload = self._asked.variables, _preload_of(choice)
         with self._creating:
             if self._ended.is_set():
                 return None
@@ -333,6 +348,10 @@ def discard_snapshot(client: Client, session_id: str, after: Future[Any] | None)
         return _try(partial(client.cancel, session_id))
 
     return _keep_trying(discard)
+
+
+def _preload_of(choice: SpecChoice) -> list[str] | str:
+    return "default" if choice.preload is None else choice.preload
 
 
 def _try(call: Callable[[], object]) -> bool:

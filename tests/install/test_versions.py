@@ -30,7 +30,7 @@ IMPORT_EVERYTHING = """
 import importlib, pkgutil, jupyter_slots, jupyter_slots_provisioner
 for package in (jupyter_slots, jupyter_slots_provisioner):
     for module in pkgutil.walk_packages(package.__path__, package.__name__ + "."):
-        if not module.name.endswith(("__main__", ".preloader", ".migrations.env")):
+        if not module.name.endswith(("__main__", ".migrations.env")):
             importlib.import_module(module.name)
 """
 

@@ -44,6 +44,38 @@ def test_a_notebooks_mounts_replace_its_kernelspecs_even_if_they_are_none(order,
     assert order.choice().mounts == []
 
 
+def test_a_notebooks_preload_replaces_its_kernelspecs_and_an_older_manager_gets_none(
+    order, tmp_path
+):
+    order = replace(order, config={"preload": ["pandas"]})
+    assert order.choice().preload == ["pandas"]
+    (tmp_path / "a.ipynb").write_text(notebook_text({"preload": []}))
+    assert order.choice().preload == []
+    (tmp_path / "a.ipynb").write_text(notebook_text({"preload": [" a.b ", "größe", "a.b"]}))
+    site = {"role": "user", "domain": "", "groups": [], "version": "", "default_preset": "small"}
+    for takes_it, sent in [(True, ["a.b", "größe"]), (False, None)]:
+        me = Me(user="ada", personal=True, preload=takes_it, **site)
+        assert order.session_request(me, order.choice(), "key").preload == sent
+
+
+@pytest.mark.parametrize(
+    ("preload", "said"),
+    [
+        ("pandas", "it is a list of modules"),
+        ([1], "it is a list of modules"),
+        (["scikit-learn"], "'scikit-learn' is no module's name"),
+        (["os; os.system('x')"], "is no module's name"),
+        ([".local"], "is no module's name"),
+        (["pip.__main__"], "would run a program"),
+        ([f"m{n}" for n in range(65)], "the most is 64"),
+    ],
+)
+def test_a_preload_that_names_no_modules_is_refused(order, tmp_path, preload, said):
+    (tmp_path / "a.ipynb").write_text(notebook_text({"preload": preload}))
+    with pytest.raises(InvalidError, match=f"preload: .*{said}"):
+        order.choice()
+
+
 def test_each_source_of_a_size_outranks_the_next_whole(order, tmp_path):
     def size(order):
         choice = order.choice()

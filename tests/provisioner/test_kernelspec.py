@@ -45,6 +45,8 @@ def test_a_wrapped_kernelspec_keeps_all_else_and_can_be_listed_and_removed(kerne
     listed = {it["name"]: it["config"] for it in json.loads(capsys.readouterr().out)["kernelspecs"]}
     assert listed["slots-julia"] == {"slots": {"mem": "4G"}}
     assert "julia" not in listed
+    assert kernelspec("slots-julia", "--name=slots-julia", "--preload=a, b.c") == 0
+    assert read(kernels / "slots-julia")[1] == {"slots": {"mem": "4G"}, "preload": ["a", "b.c"]}
 
     assert kernelspec("--remove", "slots-julia") == 0
     assert [folder.name for folder in kernels.iterdir()] == ["julia"]

@@ -66,3 +66,22 @@ def test_notebooks_take_turns_on_a_machine_with_room_for_four(site, server, coun
         query = "SELECT allocated_at, coalesce(released_at, 9e99) FROM kernels"
         grants = database.execute(query).fetchall()
     assert max(sum(a <= start < b for a, b in grants) for start, _ in grants) == ROOM_FOR
+
+
+def test_a_kernel_wakes_with_its_modules_preloaded_and_its_random_numbers_where_they_were(
+    site, server
+):
+    (library := site.home / "library").mkdir()
+    (library / "logs.py").write_text(
+        "import logging, os, sys; PID = os.getpid(); log = logging.getLogger('logs')\n"
+        "log.addHandler(logging.StreamHandler(sys.stdout))"
+    )
+    kernel = site.kernelspec(
+        "preloading", env={"PYTHONPATH": str(library)}, preload=["numpy.random", "logs"]
+    )
+    notebook = server.open(SIZE, kernel=kernel)
+    ask = "logs.log.warning('%s %s', logs.PID != os.getpid(), numpy.random.randint(100))"
+    notebook.run("import logs, numpy, os; numpy.random.seed(0)")
+    assert notebook.run(ask).stdout == "True 44"
+    assert "cannot be saved" not in site.cli("sleep", notebook.name).stdout
+    assert notebook.run(ask).stdout == "True 47"

@@ -11,6 +11,7 @@ from ...core.fields import Message, new_id
 from ...core.messages import Exit, Notice
 from ...core.paths import make_private_dir, write_private
 from ...core.plan import KernelPlan
+from ...core.preload import Import
 from ...core.requests import Kind
 from ...core.sleep import SleepReport, WakeReport
 from ...core.statuses import Cause
@@ -55,6 +56,7 @@ class Record(Message):
     """Those that are already accounted for."""
     exit: Exit | None = None
     """How this generation's process ended."""
+    imports: list[Import] = []
 
     wake_from: str | None = None
     wake: WakeReport | None = None

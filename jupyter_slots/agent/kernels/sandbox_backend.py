@@ -18,7 +18,7 @@ from ..runtimes.kernel_process import KernelProcess, ProcessState
 from ..runtimes.live_log import LiveLog
 from ..runtimes.supervisor import Supervisor
 from ..runtimes.wrappers import guard_notice
-from . import exits, resizing, sandboxes
+from . import exits, imports, resizing, sandboxes
 from .backend import Backend
 from .services import Services
 from .shells import Shells
@@ -128,7 +128,7 @@ class SandboxBackend(Backend):
             return await self._replace(process, plan.generation)
         if plan and process.needs_launch:
             await status.save(needed=True)
-            process.launch(plan, self._log, preload=self._services.config.fast_restart)
+            process.launch(plan, self._log, self._services.config)
             self._spares.expect(plan)
         elif not process.state().started:
             status.settled.set()
@@ -166,7 +166,7 @@ class SandboxBackend(Backend):
             process.discard()
             self._log.discard()
         if process and self.status.plan:  # there may be room only now
-            self._spares.expect(self.status.plan)
+            self._spares.expect(self.status.plan, has_ended=True)
 
     def interrupt(self) -> None:
         if self._process:
@@ -197,6 +197,19 @@ class SandboxBackend(Backend):
             if seen > status.record.oom_kills and process.state().code is None:
                 status.note(oom_kills=seen)
                 status.tell(exits.child_out_of_memory(self._memory_limit(), seen))
+
+    def check_imports(self) -> None:
+        """Report what its imports cost, and tell of modules that are not preloaded."""
+        status, process = self.status, self._process
+        kernel_id = status.record.kernel_id
+        if not (process and status.plan and self._services.access.has_answered(kernel_id)):
+            return
+        found = imports.read_imports(process)
+        notices = [told for told in status.record.notices if told.until != imports.NOTICE]
+        notices += imports.preload_notices(status.plan, found, self._services.config)
+        if found != status.record.imports or set(notices) != set(status.record.notices):
+            status.note(imports=found, notices=notices)
+            status.announce()
 
     @property
     def _log(self) -> LiveLog:

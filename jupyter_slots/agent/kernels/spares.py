@@ -1,4 +1,4 @@
-"""Warm kernels: sandboxes made ahead, in which ipykernel is imported and no kernel has run."""
+"""Warm kernels: sandboxes made ahead, in which the imports are done and no kernel has run."""
 
 import asyncio
 import logging
@@ -13,12 +13,12 @@ from ...core.errors import SlotsError
 from ...core.fields import new_id
 from ...core.messages import Notice
 from ...core.plan import KernelPlan
-from ...core.slots import CPU, MEM, Slots
+from ...core.slots import CPU, GPU_SLOTS, MEM, Slots
 from ..devices import Grant
 from ..runtimes.environments import environment_folders
 from ..runtimes.kernel_process import KernelProcess
 from ..runtimes.live_log import LiveLog
-from ..runtimes.preloading import OWN_VARIABLES, can_preload, digest, imports_depend_on_folder
+from ..runtimes.preloading import OWN_VARIABLES, digest, imports_depend_on_folder, why_not_forked
 from ..runtimes.supervisor import Supervisor
 from . import sandboxes
 from .services import Services
@@ -38,7 +38,7 @@ class _Spare:
     plan: KernelPlan
     dropped: asyncio.Event = field(default_factory=asyncio.Event)
     supervisor: Supervisor | None = None
-    cores: list[int] = field(default_factory=list)
+    grant: Grant | None = None
     surroundings: object = None
     begun: bool = False
     imports: KernelProcess | None = None
@@ -70,12 +70,14 @@ class Spares:
     def owns(self, sandbox_id: str) -> bool:
         return sandbox_id in self._lives
 
-    def expect(self, plan: KernelPlan) -> None:
+    def expect(self, plan: KernelPlan, *, has_ended: bool = False) -> None:
         """Prepare for another kernel like this one."""
         config = self._services.config
         if not (config.warm_kernels and config.fast_restart and _can_be_spared(plan)):
             return
         if (likeness := _likeness(plan)) in self._spares:
+            return
+        if plan.preload and not _is_within_quota(plan, plan.slots, has_ended=has_ended):
             return
         owned = [key for key, other in self._spares.items() if other.plan.user == plan.user]
         if len(owned) >= _MOST_EACH:
@@ -88,14 +90,17 @@ class Spares:
         own |= {"key": "", "token": ""}
         spare = self._spares[likeness] = _Spare(plan.model_copy(update=own))
         self._lives[name] = asyncio.create_task(self._live(likeness, spare))
+        self._keep_within_quota(plan, has_ended=has_ended)
 
     async def claim(self, plan: KernelPlan, grant: Grant) -> tuple[Supervisor, list[Notice]] | None:
         """A sandbox for this granted kernel, if a spare fits. Others give way to it."""
         spare = self._spares.get(likeness := _likeness(plan)) if self._spares else None
         if spare is None or spare.supervisor is None:
+            self._keep_within_quota(plan)
             await self.give_way()
             return None
         del self._spares[likeness]
+        self._keep_within_quota(plan)
         try:
             notices = None
             with suppress(SlotsError, OSError):  # a cold start will say what is wrong
@@ -120,6 +125,19 @@ class Spares:
             await asyncio.wait(lives, timeout=30)
         for life in lives:
             life.cancel()
+
+    def _keep_within_quota(self, plan: KernelPlan, *, has_ended: bool = False) -> None:
+        """Drop its owner's spares that preload, oldest first, until the quota has room for all."""
+        owned = {
+            likeness: spare.plan.slots
+            for likeness, spare in self._spares.items()
+            if spare.plan.user == plan.user and spare.plan.preload
+        }
+        while owned and not _is_within_quota(
+            plan, Slots.total(owned.values()), has_ended=has_ended
+        ):
+            self._drop(oldest := next(iter(owned)))
+            del owned[oldest]
 
     def _drop(self, likeness: str) -> None:
         self._spares.pop(likeness).dropped.set()
@@ -160,25 +178,32 @@ class Spares:
         services, plan = self._services, spare.plan
         spare.begun = True
         grant = await asyncio.to_thread(services.machine.grant, plan, spare=True)
-        spare.cores = grant.cores
+        spare.grant = grant
         spare.surroundings = await services.in_pool(_surroundings, services, plan)
         supervisor, _ = await sandboxes.place(services, plan, grant, spare.dropped, _never_pull)
         output = LiveLog(supervisor.folder, plan.kernel_id, services.config.max_log_size)
         spare.imports = KernelProcess(supervisor, plan.kernel_id, 0)
-        spare.imports.warm(plan, output, services.config.warm_lifetime + _ORPHAN_TIME)
+        spare.imports.warm(
+            plan, output, services.config, services.config.warm_lifetime + _ORPHAN_TIME
+        )
         spare.supervisor = supervisor
 
     def _hand_over(self, spare: _Spare, plan: KernelPlan, grant: Grant) -> list[Notice] | None:
-        services, supervisor = self._services, spare.supervisor
+        services, supervisor, own = self._services, spare.supervisor, spare.grant
         assert supervisor
-        services.machine.release(spare.plan.kernel_id)
-        if not supervisor.connected or _surroundings(services, plan) != spare.surroundings:
-            return None
+        assert own
         sandbox = supervisor.sandbox
-        if len(grant.cores) != len(spare.cores):  # its thread counts would be wrong
-            return None
-        runtime = services.runtimes.named(sandbox.runtime)
-        runtime.hand_over(sandbox, supervisor.folder, grant, moved=grant.cores != spare.cores)
+        try:
+            if not supervisor.connected or _surroundings(services, plan) != spare.surroundings:
+                return None
+            if len(grant.cores) != len(own.cores):  # its thread counts would be wrong
+                return None
+            runtime = services.runtimes.named(sandbox.runtime)
+            runtime.hand_over(sandbox, supervisor.folder, grant, moved=grant.cores != own.cores)
+            # What plugins made for the spare, such as the folder of a GPU's share, is in use.
+            grant.memo, own.memo = own.memo, grant.memo
+        finally:
+            services.machine.release(spare.plan.kernel_id)
         services.logs.drop(plan.kernel_id)
         spare.claimed = True
         notices = services.machine.started(plan.kernel_id, sandbox.pid, sandbox.container_id)
@@ -186,15 +211,26 @@ class Spares:
 
 
 def _can_be_spared(plan: KernelPlan) -> bool:
-    """Devices cannot be held on a guess, and a bootstrap script must not run unasked."""
-    plain = set(plan.slots) <= {CPU, MEM} and not (plan.members or plan.inside or plan.bootstrap)
-    return plain and can_preload(plan)
+    """A bootstrap script must not run unasked.
+
+    A container gets its GPU when it is made. So at a shared site, a spare's owner could use a card
+    that has been granted to nobody.
+    """
+    slots = {CPU, MEM, *GPU_SLOTS} if plan.personal else {CPU, MEM}
+    plain = set(plan.slots) <= slots and not (plan.members or plan.inside or plan.bootstrap)
+    return plain and not why_not_forked(plan)
+
+
+def _is_within_quota(plan: KernelPlan, spares: Slots, *, has_ended: bool) -> bool:
+    """Whether its owner's quota has room for these spares, beside the plan's kernel or after it."""
+    needed = spares - plan.slots if has_ended else spares
+    return all(needed[name] <= left for name, left in plan.quota_left.items())
 
 
 def _likeness(plan: KernelPlan) -> str:
     """Equal for plans whose kernels could start in the same sandbox, from the same imports."""
     own = {"kernel_id", "session_id", "generation", "revision", "key", "cwd", "variables"}
-    own |= {"sleep", "wake_from", "token"}
+    own |= {"sleep", "wake_from", "token", "quota_left"}
     variables = sorted(item for item in plan.variables.items() if item[0] not in OWN_VARIABLES)
     cwd = Path(plan.cwd or plan.identity.home)
     mounted = not plan.personal or any(cwd.is_relative_to(mount.target) for mount in plan.mounts)

@@ -112,6 +112,7 @@ class KernelStatus:
             detail=self.detail if phase in (Phase.PREPARING, Phase.PULLING) else "",
             exit={Phase.GONE: record.end, Phase.EXITED: record.exit}.get(phase),
             notices=record.notices,
+            imports=record.imports,
             sleep=record.sleep,
             wake=record.wake,
             share_sizes=record.share_sizes,

@@ -90,6 +90,7 @@ class RemoteBackend(Backend):
             endpoint=inner.endpoint and self._for_clients(inner.endpoint, inner.generation),
             exit=inner.exit,
             notices=[*self._own_notices(), *inner.notices][-MOST_NOTICES:],
+            imports=inner.imports,
             sleep=inner.sleep,
             wake=inner.wake,
         )

@@ -7,7 +7,7 @@ import stat
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
@@ -19,7 +19,6 @@ SOCKET_STEM = "channel"
 API_SOCKET_NAME = "api"
 WAY_BACK = "entry"
 """A link to where the agent lists a sandbox, by which `doctor` sees that it no longer does."""
-SCRIPTS = ("supervisor.sh", "launch.sh", "preloader.py")
 MAX_SOCKET_PATH = 103  # on macOS; Linux allows 107
 _MOST_NAMES = 10_000  # an owner who fills the folder must not hold up the agent
 _SHORT = Path("/tmp")
@@ -68,9 +67,12 @@ class KernelFolder:
         self.root.mkdir()
         self.root.chmod(0o711)
         (self.root / WAY_BACK).symlink_to(self._entry)
-        make_owned_folder(self.shared, owner)
-        for name in SCRIPTS:
-            write_public(self.shared / name, Path(__file__).with_name(name).read_text())
+        self.shared.mkdir(mode=0o700)
+        (self.shared / "preloader").mkdir()
+        (self.shared / "preloader").chmod(0o755)
+        for name, text in _scripts().items():
+            write_public(self.shared / name, text)
+        give(self.shared, owner)
 
     def make_secrets(self, owner: Identity) -> Path:
         """A folder that no disk holds, if the machine has such a place."""
@@ -135,9 +137,9 @@ class KernelFolder:
             os.chown(path, owner.st_uid, owner.st_gid)
         path.replace(self.shared / name)
 
-    def read(self, name: str) -> str | None:
+    def read(self, name: str, most: int = 8192) -> str | None:
         with suppress(OSError), self.open(name) as file:
-            return file.read(8192).decode(errors="replace")
+            return file.read(most).decode(errors="replace")
         return None
 
     def has_sockets(self) -> bool:
@@ -150,6 +152,16 @@ class KernelFolder:
         for name in names if self.is_ours else ():
             with suppress(OSError):
                 os.unlink(self.shared / name)
+
+
+@cache
+def _scripts() -> dict[str, str]:
+    """The text of each program that a sandbox runs, by its path there."""
+    here = Path(__file__).parent
+    paths = {name: here / name for name in ("supervisor.sh", "launch.sh")}
+    paths |= {f"preloader/{path.name}": path for path in here.glob("preloader/[!_]*.py")}
+    paths["preloader.py"] = paths.pop("preloader/main.py")
+    return {name: path.read_text() for name, path in paths.items()}
 
 
 def make_owned_folder(path: Path, owner: Identity) -> Path:

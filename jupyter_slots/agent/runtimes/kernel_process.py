@@ -4,12 +4,14 @@ import re
 from dataclasses import dataclass
 
 from ...core.plan import KernelPlan
+from ..config import AgentConfig
 from .launch import launch_script
 from .live_log import LiveLog
 from .supervisor import Supervisor
 
 _DRAIN_TIME = 2.0  # a daemon may hold the output open for ever
 _KILL_ATTEMPTS = 30
+_LONGEST_REPORT = 2**17
 
 
 @dataclass(frozen=True)
@@ -48,18 +50,21 @@ class KernelProcess:
         """A command may have been lost with the connection that it was sent on."""
         return self._sent_on != self.supervisor.connections and not self.state().started
 
-    def launch(self, plan: KernelPlan, log: LiveLog, *, preload: bool) -> None:
+    def launch(self, plan: KernelPlan, log: LiveLog, config: AgentConfig) -> None:
         self._sent_on = self.supervisor.connections
         if not plan.inside:
             self.supervisor.remember(plan.key)
-        script = launch_script(plan, self.supervisor.sandbox, self._name, preload=preload)
+        script = launch_script(plan, self.supervisor.sandbox, self._name, config)
         self.supervisor.send("task" if plan.inside else "run", self._name, *log.settings(), script)
 
-    def warm(self, plan: KernelPlan, log: LiveLog, lifetime: float) -> None:
+    def warm(self, plan: KernelPlan, log: LiveLog, config: AgentConfig, lifetime: float) -> None:
         """Import what such a kernel needs, and start none."""
         sandbox = self.supervisor.sandbox
-        script = launch_script(plan, sandbox, self._name, preload=True, spare_for=lifetime)
+        script = launch_script(plan, sandbox, self._name, config, spare_for=lifetime)
         self.supervisor.send("run", self._name, *log.settings(), script)
+
+    def import_report(self) -> str | None:
+        return self.supervisor.folder.read(f"{self._name}.imports", _LONGEST_REPORT)
 
     def signal(self, name: str) -> None:
         self.supervisor.send("signal", self._name, name)

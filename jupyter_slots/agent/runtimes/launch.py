@@ -9,6 +9,7 @@ from pathlib import Path
 from ...core.channels import API_SOCKET, API_TOKEN, CHANNELS, CurveEndpoint, curve_keys
 from ...core.plan import KernelPlan
 from ...core.shells import ShellRequest
+from ..config import AgentConfig
 from ..devices import torch_limit
 from ..devices.cpu import THREAD_VARIABLES
 from .base import Sandbox
@@ -16,7 +17,7 @@ from .environments import conda_variables, is_python
 from .folder import API_SOCKET_NAME, SOCKET_STEM
 from .inherited import SETTINGS, inherited_steps
 from .members import member_variables, own_name
-from .preloading import can_preload, preload_steps
+from .preloading import preload_steps, why_not_forked
 from .wrappers import GUARD_FOLDER
 
 CURVE_PORTS = dict(zip(CHANNELS, range(61001, 61006), strict=True))
@@ -53,7 +54,7 @@ _DROPPED = {
 
 
 def launch_script(
-    plan: KernelPlan, sandbox: Sandbox, job: str, *, preload: bool, spare_for: float = 0
+    plan: KernelPlan, sandbox: Sandbox, job: str, config: AgentConfig, spare_for: float = 0
 ) -> str:
     """It holds the key and the variables, so it goes to the supervisor and nowhere else.
 
@@ -77,8 +78,9 @@ def launch_script(
     if plan.kind == "interactive" and not spare_for:
         steps += _leftover_steps(plan, sandbox)
     steps.append(["require", argv[0]])
-    if preload and can_preload(plan):
-        steps += preload_steps(plan, sandbox, job, runner, argv, variables, spare_for)
+    if config.fast_restart and not why_not_forked(plan):
+        patience = config.preload_patience
+        steps += preload_steps(plan, sandbox, job, runner, argv, variables, patience, spare_for)
     return _script([*steps, ["become", *runner, *argv]])
 
 

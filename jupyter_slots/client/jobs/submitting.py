@@ -107,9 +107,9 @@ def _placing(client: Client, me: Me, work: Work, fields: dict[str, Any]) -> dict
     given = {key: fields.get(key) for key in Choice.model_fields}
     flags = Choice.model_validate(given | {"slots": slots | (given["slots"] or {})})
     if fields.get("into"):  # A task takes these from the session that it runs in.
-        return {"image": fields.get("image"), **dict(flags)}
+        return {"image": fields.get("image"), **dict(flags), "preload": None}
     preset = Choice(preset=os.environ.get("JUPYTER_SLOTS_PRESET", "").strip() or None)
-    chosen = dict(combine(work.spec, preset, work.saved, flags))
+    chosen = dict(combine(work.spec, preset, work.saved, flags)) | {"preload": None}
     chosen["workers"] = fields.get("workers") or chosen["workers"]
     if image := fields.get("image"):
         chosen |= {"image": image, "environment": flags.environment}

@@ -30,6 +30,7 @@ from ..fields import (
     Name,
 )
 from ..gpu_needs import GpuNeeds, Version, holds
+from ..preload import Modules
 from ..reclaim import Reclaim
 from ..sizes import GIB
 from ..slots import (
@@ -333,7 +334,7 @@ class Size(Extended):
 class Environment(Extended):
     """An entry of the catalogue: an image, or a kernel that is installed on every agent."""
 
-    later_keys = ("min_cuda", "min_compute_capability", "max_compute_capability")
+    later_keys = ("min_cuda", "min_compute_capability", "max_compute_capability", "preload")
 
     description: Label = ""
     image: Name | None = None
@@ -352,6 +353,8 @@ class Environment(Extended):
     """The newest NVIDIA GPU that it runs on."""
     bootstrap: Argument | None = None
     """A shell script that runs in the container, as the user, before the kernel's first start."""
+    preload: Modules = []
+    """Modules to import before a kernel starts, unless its notebook or kernelspec names others."""
     container_options: dict[Name, JsonValue] = {}
     pull: bool = False
     """Have agents pull the image before they take work."""

@@ -327,7 +327,8 @@ class SessionLifecycle:
     def send_plan(self, kernel: KernelRow) -> None:
         """Tell its agent to run the kernel as it is now stored."""
         token = self._sessions.token_of(kernel.session)
-        plan = plan_of(kernel, self._agents, self._sessions.secrets_of, token)
+        quota_left = self._prewarm.quota_left(kernel.session)
+        plan = plan_of(kernel, self._agents, self._sessions.secrets_of, token, quota_left)
         self._agents.send(kernel.agent, Run(plan=plan))
 
 

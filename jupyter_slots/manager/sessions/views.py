@@ -179,6 +179,7 @@ class SessionViews:
             endpoint=current.endpoint if current else None,
             progress=_progress(current) if current else None,
             exit=current.exit if current else None,
+            imports=report.imports if report else [],
             busy=activity.busy if activity else None,
             usage=agent.measurements.kernels.get(kernel.id) if agent else None,
             disk=agent.measurements.disk_users.get(kernel.session.user) if agent else None,

@@ -69,6 +69,12 @@ def choose_program(directory: Directory, request: SessionRequest, *, personal: b
     )
 
 
+def preload_of(directory: Directory, environment: str | None, asked: list[str] | None) -> list[str]:
+    """The modules that were asked for, or else those of the catalogue's entry."""
+    entry = directory.environments.get(environment or "")
+    return asked if asked is not None else entry.preload if entry else []
+
+
 def gpu_needs_of(
     directory: Directory, name: str | None, image: str | None, offers: Iterable[Offer]
 ) -> GpuNeeds:

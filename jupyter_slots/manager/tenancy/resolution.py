@@ -17,7 +17,7 @@ from ...core.spec import Spec, WorkerSpec
 from ...core.statuses import Status
 from ...store.sessions import SessionRow
 from ..callers import Caller
-from .catalogue import Program, choose_program, gpu_needs_of, size_refusal
+from .catalogue import Program, choose_program, gpu_needs_of, preload_of, size_refusal
 from .directory import Directory
 from .mounting import files_of, login_folders
 from .tenancy import Tenancy
@@ -107,6 +107,7 @@ def resolve(
         resource_dir=program.resource_dir,
         catalogued=program.catalogued,
         bootstrap=program.bootstrap,
+        preload=preload_of(directory, program.environment, request.preload),
         container_options={**directory.settings.container_options, **program.container_options},
         identity=identity,
         mounts=mounts,

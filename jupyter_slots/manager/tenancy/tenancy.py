@@ -134,6 +134,7 @@ class Tenancy:
             default_preset=self.directory.default_preset,
             sleep=True,
             arrays=True,
+            preload=True,
             session=caller.session,
         )
 

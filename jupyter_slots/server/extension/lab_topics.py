@@ -101,7 +101,7 @@ def read_topic(client: Client, topic: str, root: Path) -> Any:
         case ["cluster"]:
             return _read_cluster(client)
         case ["check", text]:
-            question = _parse(_CheckQuery, text).model_dump(exclude={"preset", "mounts"})
+            question = _parse(_CheckQuery, text).model_dump(exclude={"preset", "mounts", "preload"})
             return dump(client.check_presets(**question))
         case ["suggestion", path]:
             return dump(client.call("GET", "/suggestion", Suggestion, notebook=root / path))

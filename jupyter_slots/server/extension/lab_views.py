@@ -21,6 +21,7 @@ _OWN_SESSION = {
     **_SESSION,
     **dict.fromkeys(["short_reason", "held_up_by", "notices", "ending"], True),
     **dict.fromkeys(["can_sleep", "snapshot", "wakes", "ended_at"], True),
+    "kernels": {"__all__": {**_KERNEL, "usage": USAGE, "disk": True, "imports": True}},
 }
 _JOB = {
     **_OWN_SESSION,

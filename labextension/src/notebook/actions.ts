@@ -164,13 +164,30 @@ export async function applyChoice(site: Site, panel: NotebookPanel, choice: Choi
   } else if (running) {
     await site.api.choose(kernelId, choice, true);
   }
+  await Promise.all([keep(panel, choice), restart && panel.sessionContext.restartKernel()]);
+}
+
+/** Have a running kernel import these modules ahead, from its next restart on. */
+export async function applyPreload(
+  site: Site,
+  panel: NotebookPanel,
+  preload: string[]
+): Promise<void> {
+  const { kernelId, link } = stateOf(site.feed, panel);
+  if (kernelId && link) {
+    await site.api.choose(kernelId, { ...link.choice, preload }, true);
+    // The size is left to whatever chooses it now.
+    await keep(panel, { ...panel.context.model.getMetadata(METADATA_KEY), preload });
+  }
+}
+
+async function keep(panel: NotebookPanel, choice: Choice): Promise<void> {
   // Unsaved work is the user's to save, and the choice will go with it.
   const save = !panel.context.model.dirty && panel.context.contentsModel?.writable;
   record(panel, choice);
-  await Promise.all([
-    save && panel.context.save(),
-    restart && panel.sessionContext.restartKernel()
-  ]);
+  if (save) {
+    await panel.context.save();
+  }
 }
 
 function record(panel: NotebookPanel, choice: Choice): void {

@@ -11,6 +11,7 @@ import { useSite, useTopic } from '../view';
 import { Choice } from '../views';
 import { CustomSize, Option, Select, useSettled } from './fields';
 import { Mounts } from './mounts';
+import { Preload } from './preload';
 import { Quotas } from './quotas';
 import { Suggestion } from './suggestion';
 
@@ -39,7 +40,7 @@ export function Picker({ panel, link, session, asleep }: IPickerProps): JSX.Elem
     noteReal(real);
     edit(undefined);
   }
-  const draft = edited ?? initial;
+  const draft = { ...(edited ?? initial), preload: initial.preload };
 
   // Two questions, so that a misspelt custom size does not take the presets away.
   const anywhere = useTopic(checkOf()).data;
@@ -164,6 +165,9 @@ export function Picker({ panel, link, session, asleep }: IPickerProps): JSX.Elem
           {trans.__('New notebook')}
         </Action>
       </div>
+      {panel && link && session && me.preload && (
+        <Preload panel={panel} chosen={link.choice.preload} session={session} />
+      )}
     </div>
   );
 }

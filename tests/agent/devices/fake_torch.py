@@ -25,7 +25,7 @@ class OutOfMemoryError(RuntimeError):
 
 
 def install(folder):
-    (package := Path(folder, "torch")).mkdir(parents=True)
+    (package := Path(folder, "torch")).mkdir(parents=True, exist_ok=True)
     (package / "__init__.py").write_text("from . import cuda\n")
     (package / "cuda.py").write_text(Path(__file__).read_text())
 

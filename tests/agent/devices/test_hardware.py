@@ -65,3 +65,12 @@ def test_a_share_of_a_real_gpu_is_measured_and_kept(site, server):
     error = notebook.run(f"allocate({2 * limit}); time.sleep(60)").error
     assert "CUDA error 2" in error or "of GPU memory (limit" in error
     assert server.open({"slots": {"cpu": 1, "mem": "1G"}}).run(CUDA).stdout == "0"
+
+
+def test_a_preloaded_module_that_starts_cuda_is_left_out_and_the_kernel_can_start_it(site, server):
+    (library := site.home / "library").mkdir()
+    (library / "eager.py").write_text(CUDA)
+    kernel = site.kernelspec("eager", env={"PYTHONPATH": str(library)}, preload=["eager"])
+    notebook = server.open({"slots": {"cpu": 1, "mem": "2G", "gpu": 0.25}}, kernel=kernel)
+    assert notebook.run("import eager; eager.allocate(2**20)").stdout == "1"
+    assert wait_for(lambda: site.sessions()[0].kernels[0].imports)[0].problem == "gpu"

@@ -15,6 +15,7 @@ from tests.agent.conftest import open_site
 from tests.agent.devices import fake_torch
 from tests.agent.devices.fake_gpu import VISIBLE, Card, FakeGpus, make_nodes
 from tests.agent.devices.machines import discovered, plan
+from tests.agent.kernels.spare_folders import FORKED_FROM_SPARE
 from tests.provisioner.frontend import Server
 from tests.site import Site
 from tests.testbed.engine import Engine
@@ -158,6 +159,36 @@ def test_pytorch_in_an_image_runs_out_of_memory_and_the_variables_stay(open_note
     cell = notebook.run("import torch; kept = 1; torch.cuda.allocate(8 * 2**30)")
     assert "CUDA out of memory" in cell.error
     assert notebook.run("print(kept, torch.cuda.allocate(3 * 2**30))").stdout == "1 taken"
+
+
+def test_a_spare_for_a_gpu_holds_no_share_starts_no_driver_and_keeps_pytorchs_limit(
+    running_server, open_notebook, site, engine
+):
+    fake_torch.install(site.home / "lib")
+    (site.home / "lib/eager.py").write_text("import os; os.open('/dev/nvidiactl', os.O_PATH)")
+    choice = {"slots": {"cpu": 0.5, "mem": "300M", "gpu": 0.25}, "preload": ["eager", "torch"]}
+    first = running_server.open(choice, kernel="torch")
+    [card] = visible(first)
+    wait_for(lambda: any("starts the GPU's driver" in n.text for n in site.sessions()[0].notices))
+    first.shut_down()
+    wait_for(lambda: not site.sessions())
+
+    spare = {"ancestor": TORCH_IMAGE, "status": "running"}
+    wait_for(
+        lambda: any(
+            "preloader" in str(each.top()) for each in engine.containers.list(filters=spare)
+        )
+    )
+    assert not any(next(site.client.agents()).device_load.values())
+    second = running_server.open(choice, kernel="torch")
+    assert second.run(f"print({FORKED_FROM_SPARE})").stdout == "True"
+    assert visible(second) == [card]
+    assert (
+        second.run("import sys; print({'eager', 'torch'} & {*sys.modules})").stdout == "{'torch'}"
+    )
+    assert "CUDA out of memory" in second.run("import torch; torch.cuda.allocate(8 * 2**30)").error
+    site.client.resize(site.sessions()[0].id, slots={"gpu": 0.75})
+    wait_for(lambda: second.run("torch.cuda.allocate(8 * 2**30)").status == "ok")
 
 
 @pytest.mark.slow

@@ -12,13 +12,18 @@ from jupyter_slots.core.fields import new_id
 from jupyter_slots.core.messages import Expect, Heartbeat, Phase, Run
 from jupyter_slots.core.sizes import MIB
 from jupyter_slots.core.statuses import Cause
-from tests.agent.harness import IPYKERNEL, is_running
+from tests.agent.harness import IPYKERNEL, Manager, is_running
+from tests.agent.kernels.spare_folders import (
+    FORKED_FROM_SPARE,
+    has_record,
+    sandbox_of,
+    warm_folders,
+    warmed,
+)
 from tests.agent.packages import PACKAGES, make_venv
 from tests.agent.piped import PipedSite
 from tests.waiting import wait_for
 
-# Its parent is a preloader that was told to wait, as only a spare's is.
-FORKED_FROM_SPARE = "import psutil; float(psutil.Process().parent().cmdline()[-2]) > 0"
 PORTRAIT = """
 import json, os, random, resource, signal, stat, sys, threading
 shell = get_ipython()
@@ -44,31 +49,6 @@ print(json.dumps({
 @pytest.fixture
 def site(make_site, runtime):
     return make_site(**runtime, warm_kernels=2)
-
-
-def warm_folders(site, count=1):
-    """Wait until so many spares have done their imports."""
-
-    def ready():
-        runs = [path for path in site.state.glob("run/*") if not has_record(site, path.name)]
-        found = [path for path in runs if (path / "io" / f"{path.name}.0.exit").exists()]
-        return len(found) == count and found
-
-    return wait_for(ready)
-
-
-def has_record(site, sandbox_id):
-    return any(sandbox_id in path.read_text() for path in site.state.glob("kernels/[!.]*.json"))
-
-
-def warmed(site, **fields):
-    """The folder of a spare for plans with these fields."""
-    site.stop(site.reach(site.launch(**fields), Phase.RUNNING))
-    return warm_folders(site)[0]
-
-
-def sandbox_of(site, plan):
-    return site.reach(plan, Phase.RUNNING).endpoint.path.split("/")[-3]
 
 
 def test_a_restart_during_the_imports_gets_a_kernel(site):
@@ -272,3 +252,9 @@ def test_one_user_cannot_take_all_the_spares(make_site, monkeypatch):
         site.launch(user=user, variables={"WORD": w}) for user, w in (("bo", "a"), ("ada", "c"))
     ]
     assert {sandbox_of(site, plan) for plan in plans} == made
+
+
+@pytest.mark.parametrize(("personal", "is_spared"), [(True, True), (False, False)])
+def test_only_a_personal_site_has_spares_that_can_see_a_gpu(tmp_path, personal, is_spared):
+    plan = Manager(tmp_path, personal=personal).plan(slots={"mem": 300 * MIB, "cuda.shares": 1})
+    assert spares._can_be_spared(plan) == is_spared

@@ -14,6 +14,7 @@ from jupyter_slots.core.errors import (
     UnavailableError,
 )
 from jupyter_slots.core.messages import Exit, Expect, Forget, Interrupt, Phase, Progress, Stop
+from jupyter_slots.core.requests import SessionChange
 from jupyter_slots.core.statuses import Cause
 from jupyter_slots.manager.callers import Caller
 from tests.waiting import wait_for
@@ -349,6 +350,30 @@ def test_a_kernel_goes_where_its_owners_spare_is_if_nothing_else_differs(bench):
     assert bench.until(bench.submit(kind="batch"), "RUNNING").agent == "node-1"
     agents = [bench.until(bench.submit(**BIG), "RUNNING").agent for _ in range(2)]
     assert agents == ["node-2", "node-1"]
+
+
+def test_a_kernel_preloads_its_environments_modules_unless_it_names_others(bench):
+    agent = bench.add_agent()
+    bench.client.apply(
+        {
+            "environments": {"data": {"image": "data", "preload": ["pandas"]}},
+            "policies": {"default": {"slots": {"cpu": 8, "mem": "10G"}}},
+        }
+    )
+    size = {"environment": "data", "slots": {"cpu": 0.5, "mem": "1G"}}
+    for fields in ({}, {"preload": []}, {"kind": "batch"}, {"preload": ["torch"]}):
+        session = bench.until(bench.submit(**size, **fields), "RUNNING")
+    assert [plan.preload for plan in agent.plans] == [["pandas"], [], [], ["torch"]]
+    assert [plan.quota_left["mem"] / 2**30 for plan in agent.plans] == [9, 8, 7, 6]
+
+    for generation, (asked, given) in enumerate([(["a"], ["a"]), ("default", ["pandas"])], 1):
+        bench.client.change_session(session.id, SessionChange(preload=asked))
+        bench.client.restart(session.id, generation)
+        wait_for(
+            lambda wanted=(generation, given): (
+                (agent.plans[-1].generation, agent.plans[-1].preload) == wanted
+            )
+        )
 
 
 def test_a_likely_request_is_passed_to_the_agent_with_room_and_holds_nothing(bench):

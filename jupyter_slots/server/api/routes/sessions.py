@@ -28,6 +28,7 @@ from ....manager.service import Service
 from ....manager.sessions.details import detail_of
 from ....manager.sessions.listing import SessionFilter, page_of_sessions
 from ....manager.sessions.reasons import death_of
+from ....manager.tenancy.catalogue import preload_of
 from ....manager.tenancy.resolution import check_length
 from ..table import route
 
@@ -200,7 +201,12 @@ def change_session(manager: Manager, caller: Caller, id: str, body: SessionChang
     if body.variables is not None and not session.status.finished:
         check_length(caller, session.spec.argv, body.variables)
         manager.sessions.change_variables(session, body.variables)
-    for name, value in body.model_dump(exclude_none=True, exclude={"variables", "woken"}).items():
+    if body.preload is not None:
+        asked = None if body.preload == "default" else body.preload
+        preload = preload_of(manager.tenancy.directory, session.spec.environment, asked)
+        session.spec = session.spec.model_copy(update={"preload": preload})
+    apart = {"variables", "preload", "woken"}
+    for name, value in body.model_dump(exclude_none=True, exclude=apart).items():
         setattr(session, name, value)
     if body.woken:
         manager.snapshots.release(session)

@@ -1,34 +1,41 @@
-"""Imports ipykernel once, and forks each of a sandbox's kernels from there.
+"""The preloader's program. A sandbox has it as `preloader.py`, beside the folder of its parts.
 
-    python preloader.py FINGERPRINT SECONDS SUPERVISOR_PID
+    python preloader.py ORDER SECONDS SUPERVISOR_PID
 
-It runs in the kernel's own Python, of any version from 3.7, so it uses nothing of ours.
-A request is a line: the pid of the shell that waits for the kernel, and JSON. The answers are
-`PID forked`, then `PID STATUS`. Whenever a fork could differ from a fresh start, this process
-exits instead, and the shell starts another.
+ORDER is JSON that says what to import. A request is a line: the pid of the shell that waits for the
+kernel, and JSON. The answers are `PID forked`, then `PID STATUS`. Whenever a fork could differ from
+a fresh start, this process exits instead, and the shell starts another.
 
 Unless SECONDS is 0 the sandbox is a spare, which is ended if nothing is asked of it in that time.
 """
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 
-if not getattr(sys.flags, "safe_path", sys.flags.isolated):
-    del sys.path[0]  # this script's folder, which the kernel's owner can write in
+if __name__ == "__main__":
+    gc.disable()  # imports make little garbage, and looking for it takes a tenth of their time
+    if not getattr(sys.flags, "safe_path", sys.flags.isolated):
+        del sys.path[0]  # this script's folder, which the kernel's owner can write in
+    __package__ = "__preloader__"
+    sys.modules[__package__] = type(sys)(__package__)
+    sys.modules[__package__].__path__ = [os.path.splitext(__file__)[0]]
 
-import gc
 import importlib
 import io
 import json
 import runpy
 import select
 import signal
-import site
 import tokenize
 from contextlib import suppress
 from typing import Any
+
+from .freshness import Freshness
+from .process import own_memory, threads
+from .report import ImportReport
 
 REQUESTS, ANSWERS = 5, 6
 # What ipykernel would import while it initialises. Each version has only some of them.
@@ -36,77 +43,50 @@ LATE_IMPORTS = """
     ipykernel.debugger IPython.core.debugger IPython.core.oinspect IPython.core.completerlib
     IPython.extensions.storemagic tornado.platform.asyncio tornado.gen tornado.queues
     sqlite3 pdb faulthandler encodings.idna IPython.core.logger importlib.readers
+    traitlets.config.argcomplete_config
 """
 MADV_POPULATE_WRITE, MOST_COPIED = 23, 2**25
-INSTALL_MARKS = (".pth", ".dist-info", ".egg-info", ".egg-link", "customize.py")
+ENDINGS = {signal.SIGCHLD, signal.SIGUSR1}
 
 
-def search_path_listings() -> dict[str, set[str]]:
-    listings = {}
-    for folder in [*sys.path, site.getusersitepackages(), os.path.join(sys.prefix, "conda-meta")]:
-        with suppress(OSError):
-            listings[folder] = set(os.listdir(folder))
-    return listings
-
-
-def file_stamps(paths: list[str]) -> list[tuple[int, int] | None]:
-    stamps: list[tuple[int, int] | None] = []
-    for path in paths:
-        try:
-            found = os.stat(path)
-            stamps.append((found.st_ino, found.st_mtime_ns))
-        except OSError:
-            stamps.append(None)
-    return stamps
-
-
-class Imports:
-    """Loads the modules, and tells later whether a fresh Python would load the same."""
-
-    def __init__(self) -> None:
-        self._listings = search_path_listings()
-        importlib.import_module("ipykernel.kernelapp")
-        for name in LATE_IMPORTS.split():
-            with suppress(Exception):
-                importlib.import_module(name)
-        list(tokenize.generate_tokens(io.StringIO("x").readline))  # it compiles its patterns late
-        files = (getattr(module, "__dict__", {}).get("__file__") for module in sys.modules.values())
-        self._files = [sys.executable, *(path for path in files if isinstance(path, str))]
-        for folder, names in self._listings.items():
-            self._files += [os.path.join(folder, name) for name in names if name.endswith(".pth")]
-        self._stamps: list[tuple[int, int] | None] = file_stamps(self._files)
-
-    def are_current(self) -> bool:
-        listings = search_path_listings()
-        for folder in listings.keys() | self._listings.keys():
-            if (folder in listings) != (folder in self._listings):
-                return False
-            for name in listings[folder] ^ self._listings[folder]:
-                installed = name.endswith(INSTALL_MARKS) or folder.endswith("conda-meta")
-                if installed or name.partition(".")[0] in sys.modules:
-                    return False
-        return file_stamps(self._files) == self._stamps
+def import_ipykernel() -> None:
+    importlib.import_module("ipykernel.kernelapp")
+    for name in LATE_IMPORTS.split():
+        with suppress(Exception):
+            importlib.import_module(name)
+    list(tokenize.generate_tokens(io.StringIO("x").readline))  # it compiles its patterns late
 
 
 def fork_in_turn() -> tuple[int, bool]:
     """It returns only in a child: a pipe on which to name its shell, and whether it is first."""
     gc.freeze()  # so that a collection in a kernel copies none of these pages
-    first = True
+    first, mask = True, signal.pthread_sigmask(signal.SIG_BLOCK, ENDINGS)
     while True:
         hearing, telling = os.pipe()
         child = os.fork()
         if child == 0:
             os.close(hearing)
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             return telling, first
         os.close(telling)
         shell = os.read(hearing, 32)
         os.close(hearing)
         if not shell:
             os._exit(0)
-        status = os.waitpid(child, 0)[1]
-        code = 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
-        os.write(ANSWERS, b"%s %d\n" % (shell, code))
+        os.write(ANSWERS, b"%s %d\n" % (shell, await_end(child)))
         first = False
+
+
+def await_end(kernel: int) -> int:
+    """Return its status. It sends SIGUSR1 if it has ended well, but for the freeing of memory."""
+    while True:
+        ended, status = os.waitpid(-1, os.WNOHANG)
+        if ended == kernel:
+            return 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+        if not ended:
+            news = signal.sigwaitinfo(ENDINGS)
+            if (news.si_signo, news.si_pid) == (signal.SIGUSR1, kernel):
+                return 0
 
 
 def copy_pages() -> None:
@@ -134,8 +114,8 @@ def next_request(patience: float, supervisor: int) -> tuple[bytes, dict[str, Any
     os._exit(0)
 
 
-def become_kernel(shell: int, request: dict[str, Any]) -> None:
-    """Take the waiting shell's place: its signals, its output and its folder."""
+def take_shells_place(shell: int, request: dict[str, Any]) -> None:
+    """Have the waiting shell's signals, output, folder and variables."""
     os.setsid()
     with open(request["pid_file"], "w") as file:
         file.write(f"{os.getpid()}\n")
@@ -154,34 +134,57 @@ def become_kernel(shell: int, request: dict[str, Any]) -> None:
             os.environ.pop(name, None)
         else:
             os.environ[name] = value
+
+
+def run_kernel(argv: list[str]) -> None:
+    """Run ipykernel as `python -m` would, and exit."""
     if not getattr(sys.flags, "safe_path", sys.flags.isolated):
-        sys.path.insert(0, os.getcwd())  # as `python -m` does
+        sys.path.insert(0, os.getcwd())
     importlib.invalidate_caches()
-    argv = request["argv"]
     sys.orig_argv, sys.argv = argv, argv[argv.index("-m") + 1 :]
+    kernel, memory = os.getpid(), own_memory()
+    gc.enable()
     runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+    if os.getpid() == kernel:
+        with suppress(ImportError):  # the usual exit follows
+            from .exiting import exit_quickly
+
+            exit_quickly(grown_by=own_memory() - memory)
 
 
-def main(fingerprint: str, patience: float, supervisor: int) -> None:
+def main(order: dict[str, Any], patience: float, supervisor: int) -> None:
     os.setsid()
-    imports = Imports()
-    if len(os.listdir("/proc/self/task")) > 1:  # threads do not survive a fork
+    freshness, report, modules = Freshness(), ImportReport(), None
+    import_ipykernel()
+    if threads():  # they do not survive a fork
         os._exit(0)
+    if order["modules"] or {"numpy", "torch"} & sys.modules.keys():
+        from .modules import Modules
+
+        modules = Modules(order, freshness, report)
+        modules.load()
+    freshness.note()
     os.chdir("/")
     telling, first = fork_in_turn()
     spare = first and patience > 0
-    if spare:
+    if spare and not modules:  # with those, it would cost much memory
         copy_pages()
     shell, request = next_request(patience if spare else 0, supervisor)
-    just_loaded = first and not spare
-    if request["fingerprint"] != fingerprint or not (just_loaded or imports.are_current()):
+    just_loaded, asked = first and not spare, json.loads(request["fingerprint"])
+    if asked["digest"] != order["digest"] or (modules and not modules.suit(asked["most_memory"])):
+        os._exit(0)
+    if not (just_loaded or freshness.holds_in(f"/proc/{int(shell)}/cwd")):
         os._exit(0)
     os.write(telling, shell)
     os.write(ANSWERS, b"%s forked\n" % shell)
     os.close(telling)
     os.close(ANSWERS)
-    become_kernel(int(shell), request)
+    take_shells_place(int(shell), request)
+    if modules:
+        modules.renew()
+    report.begin(request["report_file"])
+    run_kernel(request["argv"])
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], float(sys.argv[2]), int(sys.argv[3]))
+    main(json.loads(sys.argv[1]), float(sys.argv[2]), int(sys.argv[3]))

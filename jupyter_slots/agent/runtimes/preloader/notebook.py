@@ -1,0 +1,96 @@
+"""Makes an import see a notebook, although no kernel exists yet.
+
+pandas, tqdm, plotly and many others choose how to show things while they are imported.
+"""
+
+from __future__ import annotations
+
+import builtins
+import importlib.util
+import operator
+import os
+import sys
+import types
+from contextlib import ExitStack, contextmanager
+from typing import Any, Iterator
+
+from .patching import patched
+
+
+class Stream:
+    """Stands for `sys.stdout` or `sys.stderr`, so that a module's log still reaches the cell."""
+
+    def __init__(self, name: str) -> None:
+        self.__name, self.__first = name, getattr(sys, name)
+
+    def __getattr__(self, attribute: str) -> Any:
+        present = getattr(sys, self.__name)
+        return getattr(self.__first if present is self else present, attribute)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator.attrgetter(self.__name), (sys,)
+
+
+class Notebook:
+    """Stands for the kernel's shell: an import may see what kind it is, and do no more with it."""
+
+    def __init__(self) -> None:
+        self.needs: list[str] = []
+        """What imports have asked for that only a real shell has."""
+        self._is_pretending = False
+        self._ipython = sys.modules["IPython"]
+        self._shell = self._make_shell()
+
+    @contextmanager
+    def pretending(self) -> Iterator[None]:
+        if not os.environ.get("MPLBACKEND"):  # as ipykernel will
+            apart = importlib.util.find_spec("matplotlib_inline")
+            package = "matplotlib_inline" if apart else "ipykernel.pylab"
+            os.environ["MPLBACKEND"] = f"module://{package}.backend_inline"
+        streams = {name: Stream(name) for name in ("stdout", "stderr")}
+        with ExitStack() as stack:
+            for owner, name, value in [
+                (self._ipython.InteractiveShell, "_instance", self._shell),
+                (builtins, "get_ipython", self._ipython.get_ipython),
+                (builtins, "display", sys.modules["IPython.display"].display),
+                (builtins, "__IPYTHON__", True),
+                *((sys, name, stream) for name, stream in streams.items()),
+                (self, "_is_pretending", True),
+            ]:
+                stack.enter_context(patched(owner, name, value))
+            stack.callback(operator.setitem, sys.modules, "__main__", sys.modules["__main__"])
+            sys.modules["__main__"] = types.ModuleType("__main__")
+            yield
+            self.needs += [f"sys.{n}" for n, it in streams.items() if getattr(sys, n) is not it]
+
+    def _make_shell(self) -> object:
+        real = sys.modules["ipykernel.zmqshell"].ZMQInteractiveShell
+        config = sys.modules["traitlets.config"].Config({"IPKernelApp": {}})
+        kernel = self._stand_in(sys.modules["ipykernel.ipkernel"].IPythonKernel, "kernel", {})
+        return self._stand_in(real, "", {"config": config, "kernel": kernel})
+
+    def _stand_in(self, kind: type, path: str, known: dict[str, object]) -> object:
+        """A module that keeps it reaches the real thing through it later."""
+
+        def real(attribute: str) -> Any:
+            if self._is_pretending:
+                self.needs.append(".".join(filter(None, ["get_ipython()", path, attribute])))
+                raise AttributeError(attribute)
+            shell = self._ipython.get_ipython()
+            return getattr(shell, path) if path else shell
+
+        def get(_: object, name: str) -> Any:
+            if name == "__class__":
+                return kind
+            if self._is_pretending and name in known:
+                return known[name]
+            if self._is_pretending and not hasattr(kind, name) and name.startswith("_"):
+                raise AttributeError(name)
+            return getattr(real(name), name)
+
+        members = {
+            "__module__": kind.__module__,
+            "__getattribute__": get,
+            "__setattr__": lambda _, name, value: setattr(real(name), name, value),
+        }
+        return type(kind.__name__, (), members)()
