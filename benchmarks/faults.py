@@ -1,9 +1,9 @@
-"""Notebooks and batch jobs on two hosts, through 200 kills and partitions. It needs root.
+"""Notebooks, jobs, arrays and shells on two hosts, through kills and partitions. It needs root.
 
     python -m benchmarks.faults
 
 It exits with 1 if work was lost or repeated, slots were granted twice, or in the end the
-database and the containers disagree.
+database and the containers disagree. Each violation is also printed when it is found.
 """
 
 import argparse
@@ -13,7 +13,7 @@ import sys
 import time
 from contextlib import ExitStack
 
-from tests.cluster.faults import run_faults
+from tests.cluster.faults.run import run_faults
 from tests.testbed.machine import short_folder
 from tests.testbed.network import Network
 
@@ -32,12 +32,12 @@ def main():
         network = Network.private(hosts)
         stack.callback(network.remove)
         print(f"The site is in {site}", flush=True)
-        run = run_faults(network, site, args.faults, args.seed)
+        report = run_faults(network, site, args.faults, args.seed)
     print(f"\nSeed {args.seed}, {(time.monotonic() - began) / 60:.0f} minutes")
-    for what, number in sorted(run.counts.items()):
+    for what, number in sorted(report.counts.items()):
         print(f"{number:>7}  {what}")
-    print(f"{len(run.violations):>7}  violations", *run.violations, sep="\n")
-    return 1 if run.violations else 0
+    print(f"{len(report.violations):>7}  violations", *report.violations, sep="\n")
+    return 1 if report.violations else 0
 
 
 if __name__ == "__main__":

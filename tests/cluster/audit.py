@@ -22,10 +22,12 @@ class Audit:
 
     def allocated(self, machine):
         query = "SELECT id, slots FROM kernels WHERE agent = ? AND released_at IS NULL"
-        path = self._cluster.site.state_dir / "slots.db"
-        with closing(sqlite3.connect(path, timeout=60)) as database:
-            rows = database.execute(query, [machine.name]).fetchall()
+        rows = self._select(query, machine.name)
         return {kernel: int(json.loads(slots)["mem"]) for kernel, slots in rows}
+
+    def machine_of(self, kernel):
+        [[name]] = self._select("SELECT agent FROM kernels WHERE id = ?", kernel)
+        return next(machine for machine in self._cluster.machines if machine.name == name)
 
     def contained(self, machine, **options):
         """By kernel. A container made as a spare has an id of its own until a kernel claims it."""
@@ -72,6 +74,11 @@ class Audit:
         except TimeoutError:
             return [f"database and containers disagree, where {kernels} should be: {survey()}"]
         return []
+
+    def _select(self, query, *values):
+        path = self._cluster.site.state_dir / "slots.db"
+        with closing(sqlite3.connect(path, timeout=60)) as database:
+            return database.execute(query, values).fetchall()
 
 
 def _granted(containers):

@@ -186,7 +186,10 @@ class RemoteNotebook(Notebook):
         self.manager.start_kernel(cwd=folder)
         super().__init__(self.manager.client())
         self.client.start_channels(hb=False)
-        self.client.wait_for_ready(120)
+        with ExitStack() as unless_ready:
+            unless_ready.push(self)
+            self.client.wait_for_ready(120)
+            unless_ready.pop_all()
 
     def run_unless_dead(self, code, timeout):
         """None if the kernel died before the cell reached it, as nothing here restarts one."""
