@@ -43,5 +43,5 @@ class Import(Message):
     """The bytes that the import took. A module that an earlier one imported takes none."""
     problem: str | None = Field(default=None, pattern=r"^[a-z]{1,20}$")
     """Why it was left out: `error`, `crash`, `slow`, `memory`, `gpu`, `thread`, `process`, `file`,
-    `shell`, `seed`, `local` or `hidden`."""
+    `shell`, `seed`, `local`, `hidden` or `unforked`."""
     detail: str = Field(default="", max_length=200, pattern=r"^[^\x00]*$")

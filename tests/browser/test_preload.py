@@ -10,7 +10,7 @@ from .lab import button
 
 CELLS = [
     '"""About this notebook."""\nimport os, sys  # the standard library\n%matplotlib inline',
-    "import pandas as pd\nfrom sklearn import (\n linear_model, # a module\n clone,\n)\nimport mine",
+    "import pandas as pd\nfrom sklearn import (\n linear_model, # module\n clone,\n)\nimport mine",
     "os.environ['LATE'] = '1'\nimport jupyter_server.serverapp",
     "",
 ]

@@ -16,6 +16,7 @@ from ..runtimes.preloading import digest, why_not_forked
 
 NOTICE = "preload"
 _MOST_NAMED = 5
+_UNFORKED = "unforked"
 _REPORT: TypeAdapter[list[Import]] = TypeAdapter(
     Annotated[list[Import], Field(max_length=2 * MOST_MODULES)]
 )
@@ -35,15 +36,17 @@ _REASONS = {
 }
 
 
-def read_imports(process: KernelProcess) -> list[Import]:
-    """The kernel's owner can write this file, so one that is wrong is ignored."""
+def read_imports(process: KernelProcess, plan: KernelPlan) -> list[Import]:
+    """Of a kernel that has answered. Its owner can write the report, so a wrong one is ignored."""
+    if (report := process.import_report()) is None:
+        return [Import(name=name, problem=_UNFORKED) for name in plan.preload]
     with suppress(ValidationError):
-        return _REPORT.validate_json(process.import_report() or "[]")
+        return _REPORT.validate_json(report)
     return []
 
 
 def preload_notices(
-    plan: KernelPlan | None, imports: list[Import], config: AgentConfig
+    plan: KernelPlan, imports: list[Import], config: AgentConfig
 ) -> Iterator[Notice]:
     """One notice, if some of the modules that the plan names are not preloaded."""
     left_out = [each for each in imports if each.problem]
@@ -58,12 +61,10 @@ def preload_notices(
     ]
     if more := left_out[_MOST_NAMED:]:
         sentences.append(f"Nor are {len(more)} more.")
-    if sentences:
-        sentences.append("Your cells import as usual. To stop this notice, change `preload`.")
-    elif plan and plan.preload:
+    if left_out and left_out[0].problem == _UNFORKED:
         off = "" if config.fast_restart else "this machine's agent has fast_restart turned off"
-        if why := off or why_not_forked(plan):
-            sentences = [f"Nothing is preloaded, as {why}. Your cells import as usual."]
+        why = off or why_not_forked(plan) or "this kernel could not be forked"
+        sentences = [f"Nothing is preloaded, as {why}."]
     if sentences:
-        text = " ".join(sentences)
+        text = " ".join([*sentences, "Your cells import as usual."])
         yield Notice(id=f"{NOTICE}-{digest(text)[:12]}", text=text, until=NOTICE)

@@ -204,7 +204,7 @@ class SandboxBackend(Backend):
         kernel_id = status.record.kernel_id
         if not (process and status.plan and self._services.access.has_answered(kernel_id)):
             return
-        found = imports.read_imports(process)
+        found = imports.read_imports(process, status.plan)
         notices = [told for told in status.record.notices if told.until != imports.NOTICE]
         notices += imports.preload_notices(status.plan, found, self._services.config)
         if found != status.record.imports or set(notices) != set(status.record.notices):

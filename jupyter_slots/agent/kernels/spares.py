@@ -108,6 +108,8 @@ class Spares:
             await self.give_way()
         finally:  # last, so that no sweep meets a sandbox that is nobody's
             spare.dropped.set()
+        if spare.claimed and plan.preload and spare.imports and spare.is_being_made:
+            spare.imports.signal("KILL")  # it only awaits the preloader, and holds up the kernel
         return None if notices is None else (spare.supervisor, notices)
 
     async def give_way(self) -> None:

@@ -123,6 +123,52 @@ def test_what_fails_hangs_or_cannot_be_forked_is_left_out_without_a_trace(make_s
     assert imported(site) == before
 
 
+@pytest.mark.parametrize(
+    "start", ["os.system('setsid sleep 600 &')", "os.fork() or (os.setsid(), time.sleep(600))"]
+)
+def test_an_import_that_leaves_a_daemon_is_left_out_and_holds_up_no_restart(make_site, start):
+    site = make_site(runtime="process")
+    variables = install(site, mine="", daemon=f"import os, time; {start}")
+    plan = site.launch(preload=["daemon", "mine"], variables=variables)
+    assert imports_of(site, plan)["daemon"].problem == "process"
+    install(site, mine="VERSION = 2")
+    assert site.evaluate(site.restart(plan), "import mine; mine.VERSION") == "2"
+
+
+def test_a_kept_stream_is_the_kernels_and_a_kept_folder_is_the_notebooks(make_site):
+    site = make_site(runtime="process", warm_kernels=1)
+    tee = """
+        import os, sys
+        ROOT, FIRST = os.getcwd(), sys.stdout
+        class Tee:
+            def write(self, text): FIRST.write(text.upper())
+            def flush(self): FIRST.flush()
+    """
+    wanted = {"preload": ["tee"], "variables": install(site, tee=tee)}
+    site.send(Expect(plan=site.plan(**wanted)))
+    [spare] = warm_folders(site)
+    (other := site.home / "other").mkdir()
+    plan = site.launch(**wanted, cwd=str(other))
+    assert sandbox_of(site, plan) == spare.name
+    ask = "import sys, tee; sys.stdout = tee.Tee(); print(tee.ROOT)"
+    assert site.evaluate(plan, ask) == str(other).upper()
+
+
+def test_a_restart_during_a_spares_imports_gets_a_kernel_and_leaves_no_job_open(make_site):
+    site = make_site(runtime="process", warm_kernels=1, stop_grace=0.2)
+    held = f"import os, time\nwhile not os.path.exists('{site.home}/go'): time.sleep(0.01)"
+    wanted = {"preload": ["held"], "variables": install(site, held=held)}
+    site.send(Expect(plan=site.plan(**wanted)))
+    wait_for((site.home / "imported").exists)
+    [spare] = site.state.glob("run/*")
+    plan = site.launch(**wanted)
+    wait_for((spare / f"io/{plan.kernel_id}.0.started").exists, 20)
+    site.reach(plan := site.restart(plan), Phase.RUNNING)
+    (site.home / "go").touch()
+    assert site.evaluate(plan, "import sys; 'held' in sys.modules") == "True"
+    assert not list(spare.glob(f"io/{plan.kernel_id}.0.*"))
+
+
 def test_a_module_in_the_notebooks_folder_wins_and_never_runs_unasked(make_site):
     site = make_site(runtime="process")
     variables = install(site, app="import helper", helper="WHOSE = 'installed'")
@@ -228,6 +274,7 @@ def test_a_kernel_that_cannot_be_forked_says_why_nothing_is_preloaded(make_site)
     plan = site.launch(preload=["json"], mem=200)
     site.reach(plan, Phase.RUNNING)
     assert "as this kernel has less than 256 MiB" in wait_for(lambda: notice_of(site, plan))
+    assert imports_of(site, plan)["json"].problem == "unforked"
 
 
 def test_spares_import_ahead_only_within_their_owners_quota(make_site):

@@ -20,6 +20,7 @@ class Freshness:
         """Besides those of modules. A relative path is in the kernel's folder."""
         self.packages: set[str] = set()
         """Those that a module in the kernel's folder would hide, if it had their name."""
+        self.needs_same_folder = False
         self._listings = _search_path_listings()
 
     def note(self) -> None:
@@ -45,7 +46,8 @@ class Freshness:
 
     def _look_in(self, folder: str) -> object:
         paths = (path if path.startswith("/") else f"{folder}/{path}" for path in self.files)
-        return [*map(_stamp, paths)], modules_in(folder, self.packages)
+        same = self.needs_same_folder and os.path.realpath(folder)
+        return [*map(_stamp, paths)], modules_in(folder, self.packages), same
 
 
 def modules_in(folder: str, names: Iterable[str]) -> list[str]:

@@ -34,10 +34,9 @@ from contextlib import suppress
 from typing import Any
 
 from .freshness import Freshness
-from .process import own_memory, threads
+from .process import ANSWERS, REQUESTS, own_memory, threads
 from .report import ImportReport
 
-REQUESTS, ANSWERS = 5, 6
 # What ipykernel would import while it initialises. Each version has only some of them.
 LATE_IMPORTS = """
     ipykernel.debugger IPython.core.debugger IPython.core.oinspect IPython.core.completerlib
@@ -107,9 +106,10 @@ def next_request(patience: float, supervisor: int) -> tuple[bytes, dict[str, Any
         while not patience or select.select([requests], [], [], patience)[0]:
             shell, text = requests.readline().split(b" ", 1)
             request = json.loads(text)
-            if request:
+            if not request:
+                os.write(ANSWERS, b"%s 0\n" % shell)  # it only asks whether the imports are done
+            elif os.path.exists(f"/proc/{int(shell)}/cwd"):  # else a restart has ended it
                 return shell, request
-            os.write(ANSWERS, b"%s 0\n" % shell)  # it only asks whether the imports are done
     os.killpg(supervisor, signal.SIGKILL)
     os._exit(0)
 
@@ -117,8 +117,8 @@ def next_request(patience: float, supervisor: int) -> tuple[bytes, dict[str, Any
 def take_shells_place(shell: int, request: dict[str, Any]) -> None:
     """Have the waiting shell's signals, output, folder and variables."""
     os.setsid()
-    with open(request["pid_file"], "w") as file:
-        file.write(f"{os.getpid()}\n")
+    with open(request["pid_file"], "r+") as file:  # once the agent has removed it, it stays away
+        file.truncate(file.write(f"{os.getpid()}\n"))
     # This fails if the shell was ended first, and so nobody knows of this process.
     output = os.open(f"/proc/{shell}/fd/1", os.O_WRONLY | os.O_NONBLOCK)
     os.set_blocking(output, True)
@@ -146,7 +146,7 @@ def run_kernel(argv: list[str]) -> None:
     gc.enable()
     runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
     if os.getpid() == kernel:
-        with suppress(ImportError):  # the usual exit follows
+        with suppress(Exception):  # the usual exit follows
             from .exiting import exit_quickly
 
             exit_quickly(grown_by=own_memory() - memory)

@@ -69,6 +69,7 @@ class Modules:
     def renew(self) -> None:
         """In a new kernel, replace what the imports took from the process that ran them."""
         self._seeds.renew()
+        self._notebook.follow_kernel()
         if "dask.config" in sys.modules and DASK_LINK in os.environ:
             sys.modules["dask.config"].set({"distributed.dashboard.link": os.environ[DASK_LINK]})
 
@@ -97,9 +98,9 @@ class Modules:
 
     @contextmanager
     def _noting_files(self) -> Iterator[None]:
-        """Settings that are read may be edited, and a kernel's exit removes temporary folders."""
+        """Note what an import reads or keeps: settings, temporary folders, the working folder."""
         real_open, real_mkdtemp, noted = io.open, tempfile.mkdtemp, self._freshness.files
-        is_over = False
+        real_getcwd, is_over = os.getcwd, False
 
         def noting_open(file: Any, mode: str = "r", *arguments: Any, **options: Any) -> Any:
             if not is_over and isinstance(file, (str, os.PathLike)) and set(mode) <= set("rbt"):
@@ -113,7 +114,12 @@ class Modules:
             noted.add(os.fsdecode(folder))
             return folder
 
+        def noting_getcwd() -> str:
+            self._freshness.needs_same_folder |= not is_over
+            return real_getcwd()
+
         with ExitStack() as stack:
+            stack.enter_context(patched(os, "getcwd", partial(noting_getcwd)))
             for owner in (builtins, io):
                 # Like the real one, a partial is no method of a class that keeps it.
                 stack.enter_context(patched(owner, "open", partial(noting_open)))

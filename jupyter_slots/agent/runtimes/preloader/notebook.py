@@ -21,14 +21,13 @@ class Stream:
     """Stands for `sys.stdout` or `sys.stderr`, so that a module's log still reaches the cell."""
 
     def __init__(self, name: str) -> None:
-        self.__name, self.__first = name, getattr(sys, name)
+        self._stands_for, self._stream = name, getattr(sys, name)
 
     def __getattr__(self, attribute: str) -> Any:
-        present = getattr(sys, self.__name)
-        return getattr(self.__first if present is self else present, attribute)
+        return getattr(self._stream, attribute)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return operator.attrgetter(self.__name), (sys,)
+        return operator.attrgetter(self._stands_for), (sys,)
 
 
 class Notebook:
@@ -40,6 +39,20 @@ class Notebook:
         self._is_pretending = False
         self._ipython = sys.modules["IPython"]
         self._shell = self._make_shell()
+        self._streams = {name: Stream(name) for name in ("stdout", "stderr")}
+
+    def follow_kernel(self) -> None:
+        """Have the streams that modules kept lead to the kernel's, once it has made them."""
+        app = sys.modules["ipykernel.kernelapp"].IPKernelApp
+        usual = app.init_io
+
+        def init_io(instance: object) -> None:
+            app.init_io = usual
+            usual(instance)
+            for name, stream in self._streams.items():
+                stream._stream = getattr(sys, name)
+
+        app.init_io = init_io
 
     @contextmanager
     def pretending(self) -> Iterator[None]:
@@ -47,7 +60,7 @@ class Notebook:
             apart = importlib.util.find_spec("matplotlib_inline")
             package = "matplotlib_inline" if apart else "ipykernel.pylab"
             os.environ["MPLBACKEND"] = f"module://{package}.backend_inline"
-        streams = {name: Stream(name) for name in ("stdout", "stderr")}
+        streams = self._streams
         with ExitStack() as stack:
             for owner, name, value in [
                 (self._ipython.InteractiveShell, "_instance", self._shell),

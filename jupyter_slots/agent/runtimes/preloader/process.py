@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 from contextlib import suppress
 
+REQUESTS, ANSWERS = 5, 6
+"""The preloader's pipes. A shell knows that it has ended when nothing holds the second."""
 GPU_NODES = ("/dev/nvidia", "/dev/kfd", "/dev/dri/", "/dev/dxg")
 
 

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import select
 import signal
 import time
-from contextlib import suppress
-from typing import Callable
+from contextlib import contextmanager, suppress
+from typing import Callable, Iterator
 
-from .process import own_memory
+from .process import ANSWERS, REQUESTS, own_memory
 
+PR_SET_CHILD_SUBREAPER = 36
 _INTERVAL = 0.02
 
 
@@ -29,7 +31,8 @@ def attempt(
         os.setpgid(0, 0)
         problem = "crash"
         try:
-            problem = step() or ""
+            with _keeping_children_apart(telling):
+                problem = step() or ""
         finally:
             with suppress(OSError):
                 os.write(telling, problem.encode(errors="replace")[:1000] + b"\n")
@@ -48,6 +51,24 @@ def attempt(
     os.waitpid(copy, 0)
     kind, _, detail = problem.partition(" ")
     return kind, detail
+
+
+@contextmanager
+def _keeping_children_apart(telling: int) -> Iterator[None]:
+    """Whatever the step starts stays a child, even as a daemon, and gets none of our pipes."""
+    pipes, prctl = [REQUESTS, ANSWERS, telling], ctypes.CDLL(None).prctl
+
+    def close_pipes() -> None:
+        while pipes:
+            os.close(pipes.pop())
+
+    for pipe in pipes:
+        os.set_inheritable(pipe, False)
+    os.register_at_fork(after_in_child=close_pipes)
+    prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    yield
+    prctl(PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)
+    pipes.clear()
 
 
 def _await_verdict(copy: int, hearing: int, deadline: float, most_memory: int) -> str:
