@@ -16,6 +16,7 @@ from ..devices import Grant
 from ..runtimes.folder import API_SOCKET_NAME
 from ..runtimes.kernel_process import KernelProcess, ProcessState
 from ..runtimes.live_log import LiveLog
+from ..runtimes.shell_process import hang_up_leftovers
 from ..runtimes.supervisor import Supervisor
 from ..runtimes.wrappers import guard_notice
 from . import exits, imports, resizing, sandboxes
@@ -75,6 +76,8 @@ class SandboxBackend(Backend):
         try:
             supervisor = await self._find_supervisor()
             supervisor.listeners.add(status.changed.set)
+            if status.adopted and not self._host:
+                hang_up_leftovers(supervisor)
             self._process = KernelProcess(
                 supervisor, status.record.kernel_id, status.record.generation
             )

@@ -96,7 +96,7 @@ class Shells:
             self._used_at = time.monotonic()
             if self._unclaimed:
                 self._end_if_unused(_LEFT if code is None else Exit(cause=Cause.EXITED, code=code))
-            await shell.hang_up()
+            shell.hang_up()
 
     def _end_if_unused(self, exit: Exit) -> None:
         if not self._open:

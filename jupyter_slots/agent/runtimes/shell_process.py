@@ -1,6 +1,5 @@
 """One shell in a sandbox, with a pseudo-terminal or with pipes."""
 
-import asyncio
 import fcntl
 import os
 import shlex
@@ -9,6 +8,7 @@ import termios
 from contextlib import suppress
 from pathlib import Path
 
+from ...core.background import in_background
 from ...core.errors import SlotsError
 from ...core.fields import new_id
 from ...core.plan import KernelPlan
@@ -20,6 +20,8 @@ from .supervisor import Supervisor
 
 _START_TIME = 30
 _HANG_UP_TIME = 5
+_ENGINE_TIME = 3600  # for which a signal waits for an engine that is away
+_PREFIX, _STARTED = "shell-", ".0.started"
 _TIOCGPTN, _TIOCSPTLCK, _TIOCGSID = 0x80045430, 0x40045431, 0x5429  # Python names none of them
 
 # It runs in the supervisor's own shell. A job that is started with & can never take SIGINT, so
@@ -37,13 +39,15 @@ fi"""
 class ShellProcess:
     """Runs a shell or a command under a sandbox's supervisor, so within all of its limits.
 
-    The agent holds the other end of its terminal or pipes, so it ends when the agent does.
+    The agent holds the other end of its terminal or pipes, so it cannot outlast the agent.
+    One that does not notice that is ended by the next agent's `hang_up_leftovers`.
     """
 
     def __init__(self, supervisor: Supervisor, plan: KernelPlan, request: ShellRequest) -> None:
         self._supervisor, self._plan, self._request = supervisor, plan, request
-        self._process = KernelProcess(supervisor, name := f"shell-{new_id()}", 0)
+        self._process = KernelProcess(supervisor, name := f"{_PREFIX}{new_id()}", 0)
         self._job = f"{name}.0"
+        self._unsent: set[str] = set()
         self.has_terminal = request.terminal is not None
         self.input: int | None = None
         self.outputs: dict[int, int] = {}
@@ -51,6 +55,8 @@ class ShellProcess:
 
     async def start(self) -> None:
         supervisor = self._supervisor
+        if not await _is_connected(supervisor, _START_TIME):
+            raise SlotsError("The shell did not start: its kernel's container does not answer.")
         try:
             redirections = self._open_terminal() if self.has_terminal else self._open_pipes()
         except OSError as error:
@@ -77,7 +83,11 @@ class ShellProcess:
             termios.tcsetwinsize(self.outputs[1], (rows, columns))
 
     def signal(self, name: str) -> None:
-        self._process.signal(name)
+        if self._supervisor.connected:
+            self._process.signal(name)
+        elif name not in self._unsent:
+            self._unsent.add(name)
+            in_background(self._signal_later(name))
 
     def end_input(self) -> None:
         if self.input is not None:
@@ -90,14 +100,16 @@ class ShellProcess:
             return int(struct.unpack("i", fcntl.ioctl(self.outputs[1], _TIOCGSID, bytes(4)))[0])
         return None
 
-    async def hang_up(self) -> None:
+    def hang_up(self) -> None:
         self.end_input()
         while self.outputs:
             os.close(self.outputs.popitem()[1])
-        self._process.signal("HUP")
-        with suppress(SlotsError, TimeoutError):
-            await asyncio.wait_for(self.wait(), _HANG_UP_TIME)
-        self._process.discard()
+        in_background(_hang_up(self._process))
+
+    async def _signal_later(self, name: str) -> None:
+        await _is_connected(self._supervisor, _ENGINE_TIME)
+        self._unsent.remove(name)
+        self._process.signal(name)
 
     def _open_terminal(self) -> str:
         sandbox, size = self._supervisor.sandbox, self._request.terminal
@@ -130,3 +142,32 @@ class ShellProcess:
                     self.input = descriptor
             names.append(shlex.quote(f"{self._supervisor.sandbox.folder}/{name}"))
         return "5<{} >{} 2>{}".format(*names)
+
+
+def hang_up_leftovers(supervisor: Supervisor) -> None:
+    """End the shells that an earlier agent opened. Call it before this one opens any."""
+    for name in supervisor.folder.names(_PREFIX):
+        if name.endswith(_STARTED):
+            in_background(_hang_up(KernelProcess(supervisor, name.removesuffix(_STARTED), 0)))
+
+
+async def _hang_up(process: KernelProcess) -> None:
+    """Send SIGHUP, and again if the connection that carried it was lost."""
+    supervisor, sent_on = process.supervisor, None
+
+    def has_ended() -> bool:
+        return process.state().code is not None
+
+    while not has_ended() and await _is_connected(supervisor, _ENGINE_TIME):
+        if sent_on == supervisor.connections:
+            break
+        sent_on = supervisor.connections
+        process.signal("HUP")
+        await supervisor.until(has_ended, _HANG_UP_TIME)
+    process.discard()
+
+
+async def _is_connected(supervisor: Supervisor, patience: float) -> bool:
+    """Wait for it, since a command that is sent while its engine is away is lost."""
+    await supervisor.until(lambda: supervisor.connected, patience)
+    return supervisor.connected
