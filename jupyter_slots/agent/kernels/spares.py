@@ -114,9 +114,9 @@ class Spares:
 
     async def give_way(self) -> None:
         """Drop spares, oldest first, until none holds room that has been granted."""
-        for likeness, spare in list(self._spares.items()):
-            if not self._services.machine.overdrawn():
-                break
+        while self._spares and self._services.machine.overdrawn():
+            # Chosen afresh each time: others are claimed and dropped during the wait.
+            likeness, spare = next(iter(self._spares.items()))
             self._drop(likeness)
             await asyncio.to_thread(self._services.machine.release, spare.plan.kernel_id)
 

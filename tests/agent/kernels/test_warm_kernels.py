@@ -1,8 +1,10 @@
 """Kernels that are forked from loaded imports, at a restart or in a spare sandbox."""
 
+import asyncio
 import itertools
 import json
 import time
+from unittest import mock
 
 import psutil
 import pytest
@@ -135,6 +137,18 @@ def test_spares_are_counted_bounded_and_give_way(make_site):
     [last] = warm_folders(site, 1)
     site.reach(site.launch("sleep", "600", mem=500), Phase.RUNNING)
     wait_for(lambda: not last.exists() and not site.all(Heartbeat)[-1].warm)
+
+
+def test_spares_give_way_to_two_kernels_at_once():
+    services = mock.Mock(**{"machine.overdrawn.return_value": True})
+    pool = spares.Spares(services, lambda: False)
+    pool._spares = {name: spares._Spare(mock.Mock(kernel_id=name)) for name in "abc"}
+
+    async def both():
+        await asyncio.gather(pool.give_way(), pool.give_way())
+
+    asyncio.run(both())
+    assert sorted(call.args[0] for call in services.machine.release.call_args_list) == list("abc")
 
 
 @pytest.mark.slow
