@@ -109,6 +109,8 @@ class Fleet:
         self.runs_images: Mask = np.zeros(0, bool)
         self.next_ends: Values = np.zeros(0)
         """The earliest time limit of what runs on each host."""
+        self.widest: Values = np.zeros(0, np.intp)
+        """The most GPUs that one kernel other than a notebook's holds on each host, if several."""
         self.changed: set[int] = set()
         """Rows whose free room has changed. A placement policy may clear it."""
         self.layout = 0
@@ -132,6 +134,7 @@ class Fleet:
         self.available[host.row] = host.node.unavailable is None
         self.runs_images[host.row] = host.node.runs_images
         self.note_ends(host)
+        self.note_widest(host)
         self._clusters.pop(host, None)
         if host.sizes:
             self._clusters[host] = None
@@ -153,6 +156,7 @@ class Fleet:
             stock.reshape(change)
         self.available, self.runs_images = change(self.available), change(self.runs_images)
         self.next_ends, self._card_types = change(self.next_ends), change(self._card_types)
+        self.widest = change(self.widest)
         self._name_ranks = None
 
     def _new_layout(self) -> None:
@@ -168,6 +172,11 @@ class Fleet:
         ends = (entry.ends_at for entry in host.running.values())
         self.next_ends[host.row] = min(ends, default=math.inf)
         host.version += 1
+
+    def note_widest(self, host: HostState) -> None:
+        jobs = (entry for entry in host.running.values() if not entry.job.interactive)
+        cards = (g.demand.cards for entry in jobs for g in entry.grants if g.host is host)
+        self.widest[host.row] = max((count for count in cards if count > 1), default=0)
 
     def suited(self, entry: JobEntry, among: Mask) -> Mask:
         """Leave out hosts that it may not use or that cannot run its image, and small clusters."""

@@ -263,12 +263,18 @@ class GroupScheduler:
         if entry is not self._head:
             self.queue.give_up(entry, booked)
         elif self.placer.holds(entry, self.placer.idle_for(entry), self.placer.allowed(entry)):
-            reserver = reserve_parts if entry.parts else reserve
-            self._reservation, self._stale = reserver(entry, self.placer, self._former), False
+            self._reservation, self._stale = self._reserve(entry, now), False
             self.queue.set_state(entry, LineState.IN_LINE)
         else:
             self.queue.park_hostless(entry, booked)
         return Outcome()
+
+    def _reserve(self, entry: JobEntry, now: float) -> Reservation:
+        if entry.parts:
+            return reserve_parts(entry, self.placer, self._former)
+        entry.first_reserved_at = min(entry.first_reserved_at, now)
+        must_drain = now - entry.first_reserved_at >= self.placer.policy.drain_delay
+        return reserve(entry, self.placer, self._former, must_drain=must_drain)
 
     def _plan_eviction(self, entry: JobEntry) -> Eviction | None:
         if not (self.preemptible and (limits := self.placer.limits(entry))):

@@ -45,6 +45,8 @@ class JobEntry:
     """Empty while it waits."""
     started_at: float = 0
     limit_from: float = 0
+    first_reserved_at: float = math.inf
+    """When it first reserved room, in its present wait."""
     counted: bool = False
     evicted: bool = False
     evicting: bool = False
@@ -251,6 +253,7 @@ class _FleetArrays(Protocol):
 
     def mirror(self, host: "HostState") -> None: ...
     def note_ends(self, host: "HostState") -> None: ...
+    def note_widest(self, host: "HostState") -> None: ...
     def remove(self, host: "HostState") -> None: ...
 
 

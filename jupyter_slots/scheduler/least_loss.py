@@ -85,6 +85,8 @@ class LeastLoss(LearningPolicy):
     Keeps a column of figures for each agent, and mends only those of agents that changed.
     """
 
+    drain_delay = 12 * 3600
+
     def __init__(self, fleet: Fleet) -> None:
         super().__init__(fleet)
         self._arrivals, self._ends = TINY, 0.0

@@ -15,6 +15,10 @@ WINDOW = 4096
 class PlacementPolicy:
     """Ranks the agents of one scaling group. It cannot overcommit: it sees only those that fit."""
 
+    drain_delay: float = 0
+    """For how many seconds a request for several GPUs may wait for a job as large to end, before
+    a machine is drained for it."""
+
     def __init__(self, fleet: Fleet) -> None:
         self.fleet = fleet
 

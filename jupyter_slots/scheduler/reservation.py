@@ -13,6 +13,8 @@ from .placer import Placer
 
 SHORTLIST = 8
 """So many hosts, by each measure of promise, have their time limits worked through."""
+LEAST_LARGE_JOBS = 2
+"""With large jobs on fewer hosts than this, the end of one is too far off to wait for."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,16 +38,21 @@ class Reservation:
         return entry.job.preemptible or (limit is not None and limit <= self.window(now))
 
 
-def reserve(entry: JobEntry, placer: Placer, former: Reservation | None) -> Reservation:
+def reserve(
+    entry: JobEntry, placer: Placer, former: Reservation | None, *, must_drain: bool
+) -> Reservation:
     """Choose and hold claims for a job that some hosts could hold once their work has ended.
 
     A known time beats an unknown one, and then the least that is missing. Its `former` hosts
     win ties: a reservation moves only to get nearer, so it cannot move for ever.
+    Until it `must_drain` a host, a job of one kernel may wait behind a large job instead.
     """
     most = placer.fleet.count(entry.demand, placer.idle_for(entry)) * placer.allowed(entry)
     previous = former.claims if former and former.entry is entry else ()
     with lifted(borrowed(entry, previous)):
-        claims, ready_at = nearest_claims(entry, entry, placer, most, previous, {})
+        claims, ready_at = nearest_claims(
+            entry, entry, placer, most, previous, {}, must_drain=must_drain or entry.job.kernels > 1
+        )
     hold(claims)
     return Reservation(entry, claims, ready_at)
 
@@ -57,6 +64,8 @@ def nearest_claims(
     most: Values,
     previous: Sequence[RoomGrant],
     idle: dict[HostState, Room],
+    *,
+    must_drain: bool = True,
 ) -> tuple[list[RoomGrant], float]:
     """Claims for the like kernels of one part, at `most` so many on each host, and their time.
 
@@ -83,6 +92,8 @@ def nearest_claims(
                 times[key] = _ready_time(fleet.hosts[key[0]], entry, demand, key[1])[0]
             when[i] = times[key]
         best = ranking[when[ranking].argmin()]
+        if not must_drain and when[best] == math.inf:
+            best = ranking[_behind_large_job(fleet, demand, rows[ranking])]
         taken[rows[best]] += together
         ready_at = max(ready_at, float(when[best]))
     claims: list[RoomGrant] = []
@@ -91,6 +102,22 @@ def nearest_claims(
         room = idle.setdefault(host, fleet.room_of(host, placer.idle_for(entry)).copy())
         claims += _claims(room, entry, demand, int(taken[row]))
     return claims, ready_at
+
+
+def _behind_large_job(fleet: Fleet, demand: Demand, ranked: Rows) -> int:
+    """The position of the first host where one job holds all the GPUs that are needed, or else 0.
+
+    Draining a host keeps its GPUs idle until the slowest of its jobs ends, and then takes it from
+    small requests. A large job frees its GPUs all at once, and the first of several ends soon.
+    """
+    if demand.cards < 2:
+        return 0
+    large = (fleet.widest[ranked] >= demand.cards).nonzero()[0]
+    # Notebooks may be put to sleep for this request, one by one, and their room must be kept.
+    nearest = fleet.hosts[ranked[0]].running.values()
+    if len(large) < LEAST_LARGE_JOBS or any(entry.job.interactive for entry in nearest):
+        return 0
+    return int(large[0])
 
 
 def borrowed(entry: JobEntry, previous: Sequence[RoomGrant]) -> list[RoomGrant]:

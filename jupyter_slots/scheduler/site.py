@@ -1,5 +1,6 @@
 """The scheduler's record of a whole site: its hosts and scaling groups, and what runs on them."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -97,6 +98,7 @@ class SiteState:
         """Enter a job whose room is already held."""
         job = entry.job
         entry.grants, entry.started_at, entry.limit_from = grants, now, now
+        entry.first_reserved_at = math.inf
         self.count(entry, True, now)
         for host, demand, _ in grants:
             host.running[job.id] = entry
@@ -104,6 +106,8 @@ class SiteState:
             tally(group.occupied, demand.occupies, +1)
             if job.time_limit is not None:
                 host.fleet.note_ends(host)
+            if demand.cards > 1:
+                host.fleet.note_widest(host)
             if job.preemptible:
                 group.preemptible[entry] = None
             if job.server:
@@ -119,6 +123,8 @@ class SiteState:
             tally(self.group_of(host).occupied, demand.occupies, -1)
             if entry.job.time_limit is not None:
                 host.fleet.note_ends(host)
+            if demand.cards > 1:
+                host.fleet.note_widest(host)
         self.group_of(entry.grants[0].host).placer.policy.observe_end()
         self.revisit(entry)
         for group in self.groups.values():

@@ -199,3 +199,57 @@ def test_a_preemptor_whose_agent_is_lost_looks_elsewhere():
     site.run()
     [other] = site.preempted.keys() - {victim}
     assert site.end(other, requeue=True) == ["urgent"]
+
+
+def site_of_large_jobs(count=2, placement="least-loss", large=None, small=None):
+    """Each machine runs one large job, apart from `mixed`, which has one of its two GPUs free."""
+    names = [f"whole{n}" for n in range(count)]
+    site = Site(*(node(name, gpus=2) for name in [*names, "mixed"]), placement=placement)
+    for name in names:
+        site.put(job(name, gpu=2, **large or {}), name, g0=1, g1=1)
+    fill(site, "mixed", 1, **small or {})
+    assert site.run(job("large", gpu=2)) == []
+    return site
+
+
+def test_least_loss_holds_no_gpu_idle_while_one_of_several_large_jobs_may_end():
+    site = site_of_large_jobs()
+    assert site.run(job("small", gpu=1), job("later", gpu=1)) == ["small"]
+    assert site.end("whole1") == ["large"]
+
+
+def test_least_loss_drains_a_machine_once_no_large_job_has_ended_for_hours():
+    site = site_of_large_jobs()
+    assert site.run(job("small", gpu=1), job("later", gpu=1)) == ["small"]
+    site.now = 11 * 3600
+    assert site.run(job("urgent", gpu=2, priority=1)) == []
+    assert site.end("urgent") == []
+    site.now = 12 * 3600
+    assert site.end("mixed0") == []
+    assert site.end("small") == ["large"]
+
+
+def test_least_loss_drains_a_machine_once_few_large_jobs_are_left():
+    site = site_of_large_jobs()
+    assert site.end("whole0") == ["large"]
+    assert site.run(job("next", gpu=2)) == []
+    site.scheduler.release("large", site.now)
+    site.put(job("single", gpu=1), "whole0", g0=1)
+    assert site.run(job("small", gpu=1), job("later", gpu=1)) == ["small"]
+
+
+@pytest.mark.parametrize(
+    "unlike",
+    [
+        {"count": 1},
+        {"placement": "best-fit"},
+        {"large": {"interactive": True}},
+        {"small": {"interactive": True}},
+        {"small": {"time_limit": 600}},
+    ],
+    ids=str,
+)
+def test_otherwise_the_machine_that_is_nearest_to_ready_is_drained_at_once(unlike):
+    site = site_of_large_jobs(**unlike)
+    assert site.run(job("small", gpu=1)) == []
+    assert site.end("mixed0") == ["large"]
