@@ -24,6 +24,7 @@ from tests.waiting import wait_for
 
 from .lab import Lab, button, lab_server
 from .scenes import report_use, save_with_parameters
+from .screens import Screens
 
 USERS = ["phd-1", "phd-2", "postdoc-1", "postdoc-2", "student-07", "student-12"]
 SITE = {
@@ -52,6 +53,15 @@ print(len(blocks), "blocks")"""
 ANALYSIS = [
     "import numpy as np\n\nreturns = np.random.default_rng(0).normal(0.0004, 0.01, (100_000, 250))",
     "growth = (1 + returns).prod(axis=1)\nnp.percentile(growth, [5, 50, 95]).round(3)",
+    "",
+]
+
+IRIS = [
+    "import matplotlib.pyplot as plt\nimport pandas as pd\n"
+    "from sklearn.ensemble import RandomForestClassifier\nfrom sklearn.datasets import load_iris",
+    "flowers, kinds = load_iris(return_X_y=True, as_frame=True)\n"
+    "forest = RandomForestClassifier(random_state=0).fit(flowers, kinds)\n"
+    "pd.Series(forest.feature_importances_, flowers.columns).round(2)",
     "",
 ]
 
@@ -133,6 +143,14 @@ def shared_site(camera, folder):
         camera.take(lab, "cluster")
         lab.page.close()
 
+        lab = visit("operator", height=760)
+        screens = Screens(lab.page).open("Manage the Site")
+        screens.row("student-07").get_by_role("button", name="Edit").click()
+        screens.fill(Policy="class")
+        screens.expect_preview("student-07")
+        camera.take(lab, "admin")
+        lab.page.close()
+
 
 def personal_site(camera, folder, docker_host):
     traits = {"AgentConfig": {"name": "workstation"}, "MemoryPlugin": {"capacity": "6G"}}
@@ -176,6 +194,22 @@ def sleeping_notebook(camera, folder, docker_host):
         server.shut_down_kernels()
 
 
+def preload(camera, folder, docker_host):
+    with (
+        Site(folder, docker_host, traits={"AgentConfig": {"name": "workstation"}}) as site,
+        lab_server(site.home / "work", site.variables, *STOCK) as server,
+    ):
+        lab = camera.visit(server, width=1200, height=820)
+        lab.open("iris.ipynb", {"preset": "small"}, IRIS)
+        lab.size_button.click()
+        lab.command("notebook:run-all-cells")
+        expect(lab.outputs.last).to_contain_text("petal")
+        expect(lab.panel.locator(".jp-Slots-preload")).to_contain_text("sklearn.ensemble")
+        camera.take(lab, "preload")
+        lab.page.close()
+        server.shut_down_kernels()
+
+
 def jobs(camera, folder, docker_host):
     with (
         Site(folder, docker_host, traits={"AgentConfig": {"name": "workstation"}}) as site,
@@ -205,7 +239,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path(__file__).parents[2] / "docs/images")
     parser.add_argument("--dark", action="store_true", help="draw each in the dark theme too")
-    sites = ["shared", "personal", "asleep", "jobs"]
+    sites = ["shared", "personal", "asleep", "preload", "jobs"]
     parser.add_argument("--only", choices=sites, help="draw one site's")
     args = parser.parse_args()
     with ExitStack() as stack:
@@ -222,6 +256,8 @@ def main():
             personal_site(camera, folder, docker_host)
         if args.only in (None, "asleep"):
             sleeping_notebook(camera, folder / "s", docker_host)
+        if args.only in (None, "preload"):
+            preload(camera, folder / "p", docker_host)
         if args.only in (None, "jobs"):
             jobs(camera, folder / "j", docker_host)
 

@@ -60,7 +60,7 @@ def command(name, parser, summary):
                 assert action.help, f"Give `{name} {spelling(action)}` some help."
                 if titled and action is group._group_actions[0]:
                     rows.append([f"**{group.title}**", ""])
-                rows.append([f"`{spelling(action)}`", escaped(action.help)])
+                rows.append([f"`{spelling(action)}`", escaped(action.help.replace("%%", "%"))])
     if rows:
         yield table(["Argument", "Meaning"], rows)
     if parser.get_default("takes_traits"):
