@@ -41,7 +41,7 @@ class Kind(IntEnum):
     ADMISSION = 2
     REFUSAL = 3  # its parts are an error's code and message
     ACK = 4  # its number is that of the last message received
-    BYE = 5
+    BYE = 5  # from the agent: the kernel has ended, and all of its messages have been sent
     LOSS = 6  # numbered like a message, where some may be missing
     SHELL = 7
     IOPUB = 8
@@ -84,6 +84,8 @@ class Admission(Message):
 
     conduit: Id
     received: int
+    says_bye: bool = False
+    """An older agent does not."""
 
 
 class Packet(NamedTuple):

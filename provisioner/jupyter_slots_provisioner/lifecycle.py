@@ -465,7 +465,7 @@ class Lifecycle:
         self.standin.fail_all("KernelStopped", STOPPED)
 
     def _fail_died(self, text: str) -> None:
-        shown = self.standin.fail_all("KernelDied", text)
+        shown = self.standin.fail_died(text)
         self._handle(KernelEvent.DEATH_SHOWN if shown else KernelEvent.DEATH_NOT_SHOWN, text)
 
     def _fail_closed(self, _: str) -> None:

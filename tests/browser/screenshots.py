@@ -144,7 +144,9 @@ def shared_site(camera, folder):
         lab.page.close()
 
         lab = visit("operator", height=760)
-        screens = Screens(lab.page).open("Manage the Site")
+        lab.command("application:close-all")
+        lab.command("slots:manage")
+        screens = Screens(lab.page)
         screens.row("student-07").get_by_role("button", name="Edit").click()
         screens.fill(Policy="class")
         screens.expect_preview("student-07")

@@ -225,6 +225,26 @@ def test_a_cell_whose_fate_is_unknown_fails_and_is_not_sent_again(remote, loop):
     assert notebook.run("print('ran' in dir())").stdout == "False\n"
 
 
+@pytest.mark.parametrize("is_cut_off", [True, False])
+def test_a_cell_whose_kernel_dies_says_whether_its_last_output_may_be_lost(
+    remote, loop, is_cut_off
+):
+    notebook, cell = remote.notebook(), HeldCell(remote.folder, before="print('heard')")
+    request = notebook.client.execute(cell.code)
+    wait_for(lambda: notebook.text(request))
+    if is_cut_off:
+        remote.stop_agent()
+    else:
+        loop.call(remote.gateway.unregister, remote.id)
+    wait_for(lambda: remote.standin._upstream._socket is None)
+    remote.thread.submit(remote.standin.detach).result()
+    remote.thread.submit(lambda: remote.standin.fail_died("It died.")).result()
+    result = notebook.finish(request)
+    assert (result.stdout, result.reply["ename"]) == ("heard\n", "KernelDied")
+    assert ("output may have been lost" in result.stderr) == is_cut_off
+    cell.release()
+
+
 def test_messages_past_the_limit_are_refused_with_the_limit(remote, monkeypatch):
     monkeypatch.setattr(tunnel, "MAX_MESSAGE", MIB)
     notebook = remote.notebook()

@@ -162,12 +162,12 @@ class Gateway(Configurable):
         endpoint = self._here.model_copy(update={"route": kernel_id})
         return ShellTicket(endpoint=endpoint, ticket=ticket)
 
-    def unregister(self, kernel_id: str) -> None:
+    def unregister(self, kernel_id: str, *, has_ended: bool = True) -> None:
         """Pass on what the kernel said last, and hang up on its clients."""
         if kernel := self._kernels.pop(kernel_id, None):
             kernel.network.close()
             for stream in list(kernel.streams.values()):
-                stream.close()
+                stream.close(has_ended=has_ended)
 
     async def close(self) -> None:
         if self._server:
@@ -175,7 +175,7 @@ class Gateway(Configurable):
         for writer in self._strangers:
             writer.transport.abort()
         for kernel_id in list(self._kernels):
-            self.unregister(kernel_id)
+            self.unregister(kernel_id, has_ended=False)
 
     async def transport(self, greeting: Greeting) -> StreamTransport:
         """What takes this client's connection. Raises the refusal that the client is sent."""

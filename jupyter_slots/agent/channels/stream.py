@@ -101,10 +101,13 @@ class ClientStream:
             if self._writer is writer:
                 self._detach()
 
-    def close(self) -> None:
+    def close(self, *, has_ended: bool = False) -> None:
+        """If the kernel `has_ended`, the client is told whether it has had everything."""
         if self.closed:
             return
         self._relay_all()
+        if has_ended and not any(has_input(source) for _, source in self._sources):
+            self._write(tunnel.encode(Kind.BYE))
         for _, source in self._sources:
             self._loop.remove_reader(source.fileno())
         self._sources = []
@@ -120,7 +123,7 @@ class ClientStream:
             self._detach()
             self._unacked.acknowledge(greeting.received)
         self._writer, self._silent_ticks, self._watched = writer, 0, True
-        admission = Admission(conduit=self.id, received=self._received)
+        admission = Admission(conduit=self.id, received=self._received, says_bye=True)
         self._write(tunnel.encode_message(Kind.ADMISSION, admission), *self._unacked.packets())
         self._set_timer(tunnel.TICK, self._tick)
         self._relay_all()

@@ -79,13 +79,13 @@ class ClientAccess:
     def is_open(self, kernel_id: str) -> bool:
         return kernel_id in self._watches
 
-    def shut(self, kernel_id: str) -> None:
+    def shut(self, kernel_id: str, *, has_ended: bool = True) -> None:
         if watch := self._watches.pop(kernel_id, None):
             watch.close()
         if recorder := self._recorders.pop(kernel_id, None):
             recorder.close()
         if self._gateway:
-            self._gateway.unregister(kernel_id)
+            self._gateway.unregister(kernel_id, has_ended=has_ended)
 
     async def flush_outputs(self, kernel_id: str, offset: int) -> None:
         """Bring the journal of a kernel's outputs up to date, for a client that is reading it."""
@@ -115,6 +115,6 @@ class ClientAccess:
 
     async def close(self) -> None:
         for kernel_id in list(self._watches):
-            self.shut(kernel_id)
+            self.shut(kernel_id, has_ended=False)
         if self._gateway:
             await self._gateway.close()

@@ -68,6 +68,10 @@ class Recovery:
         """Whether somebody is waiting for a cell."""
         return any(request.message.is_cell for request in self._open.values())
 
+    def has_open_cell(self, up_to: int) -> bool:
+        """Whether a cell among the messages up to this number has not been seen to end."""
+        return bool(_unfinished_cells([r for r in self._open.values() if r.number <= up_to]))
+
     def sent(self, channel: str, frames: Frames, number: int) -> None:
         message = KernelMessage(channel, frames)
         if channel == "shell" and message.type.endswith("_request"):

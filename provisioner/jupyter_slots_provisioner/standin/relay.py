@@ -20,6 +20,7 @@ from .upstream import DirectUpstream, Receiver, ResigningUpstream, Upstream
 
 NOT_RUN = "This cell was waiting, and did not run."
 
+_CUT_OFF = "The connection broke before this kernel ended, so some output may have been lost here."
 _END_UNHEARD = "This cell ran before its kernel went to sleep, but its end was not heard."
 _FATE_UNKNOWN = "This cell may or may not have run before its kernel went to sleep."
 _PROBE_AGAIN = 0.005  # seconds, times the number of probes so far
@@ -85,7 +86,7 @@ class StandIn:
         self._upstream: Upstream | None = None
         self._running: dict[str, KernelMessage] = {}
         self._progress = CellProgress()
-        self._relays_output = False
+        self._relays_output = self._was_cut_off = False
         self._subshells = Subshells()
         self._notes: dict[str, bool] = {}
         self._probes: set[str] = set()
@@ -166,7 +167,7 @@ class StandIn:
     def detach(self) -> None:
         upstream, self._upstream = self._upstream, None
         if upstream:
-            upstream.close()
+            self._was_cut_off = upstream.close()
         self.held.forget_earlier_cell()
         self.ready, self._relays_output, self.address = False, False, None
         self._probes, self._heard = set(), set()
@@ -175,6 +176,13 @@ class StandIn:
         """Fail the running cells and the held ones. True if there was one to show `text`."""
         running, self._running = list(self._running.values()), {}
         return any([self._fail(running, name, text), self.fail_held(name, text)])
+
+    def fail_died(self, text: str) -> bool:
+        """As `fail_all`, for a process that has died and been detached from."""
+        cell = next((cell for cell in self._running.values() if cell.is_cell), None)
+        if cell and self._was_cut_off:
+            self._sockets.mark_gap(_CUT_OFF, cell)
+        return self.fail_all("KernelDied", text)
 
     def fail_held(self, name: str, text: str) -> bool:
         return self._fail(self.held.take_code(), name, text)

@@ -55,6 +55,7 @@ class TunnelUpstream:
         self._kept_size = self._unacknowledged = self._silent_ticks = 0
         self._numbered = self._written = self._received = 0
         self._complained, self._watched = False, True
+        self._awaits_bye = False
 
     def open(self) -> None:
         self._timer = self._loop.call_later(tunnel.TICK, self._tick)
@@ -94,7 +95,7 @@ class TunnelUpstream:
             self._watched = watched
             self._write(tunnel.encode(Kind.WATCHED, watched))
 
-    def close(self) -> None:
+    def close(self) -> bool:
         self._closed.set()
         self._timer.cancel()
         self._on_ready()
@@ -102,6 +103,7 @@ class TunnelUpstream:
             self._write(tunnel.encode(Kind.BYE))
         self._hang_up()
         self._recovery.close()
+        return self._awaits_bye and self._recovery.has_open_cell(up_to=self._written)
 
     def _encode(self, channel: str, frames: Frames) -> bytes:
         parts = [memoryview(frame) for frame in frames]
@@ -165,7 +167,7 @@ class TunnelUpstream:
             self._stream_ids = [*self._stream_ids, admission.conduit][-tunnel.MAX_CONDUITS :]
             self._received = 0
         self._forget(max(admission.received, forgotten))
-        self._socket, self._silent_ticks = connection, 0
+        self._socket, self._silent_ticks, self._awaits_bye = connection, 0, admission.says_bye
         if not self._watched:
             self._unwritten.append(memoryview(tunnel.encode(Kind.WATCHED, False)))
         self._unwritten.extend(memoryview(packet) for _, packet in self._kept)
@@ -205,6 +207,8 @@ class TunnelUpstream:
         kind, number, parts = packet
         if kind == Kind.ACK:
             self._forget(number)
+        elif kind == Kind.BYE:
+            self._awaits_bye = False
         elif number > self._received:
             gap, self._received = number > self._received + 1, number
             if gap or kind == Kind.LOSS:

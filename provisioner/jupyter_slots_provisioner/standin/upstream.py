@@ -54,8 +54,11 @@ class Upstream(Protocol):
     def set_watched(self, watched: bool) -> None:
         """Tell the agent whether a browser is connected. At first it takes that one is."""
 
-    def close(self) -> None:
-        """Hand over what has already arrived, drop what is unsent, and call back no more."""
+    def close(self) -> bool:
+        """Hand over what has already arrived, drop what is unsent, and call back no more.
+
+        Return True if a cell may have put out more than has come.
+        """
 
 
 class DirectUpstream:
@@ -111,7 +114,7 @@ class DirectUpstream:
             self._watched = watched
             (self._presence.subscribe if watched else self._presence.unsubscribe)(b"")
 
-    def close(self) -> None:
+    def close(self) -> bool:
         for channel, socket in self._sockets.items():
             for _ in range(_MOST_DRAINED):
                 if not socket.poll(0):
@@ -121,6 +124,7 @@ class DirectUpstream:
             socket.close()
         self._loop.unwatch(self._presence)
         self._presence.close()
+        return False
 
     def _read(self, channel: str) -> None:
         self._receiver.from_kernel(channel, receive_frames(self._sockets[channel]))
