@@ -10,8 +10,8 @@ export const sleepIcon = new LabIcon({ name: 'jupyter-slots:sleep', svgstr: slee
 
 function cardIcons(name: string, svgstr: string): Record<'now' | 'wait', LabIcon> {
   return {
-    now: new LabIcon({ name: `jupyter-slots:${name}`, svgstr }),
-    wait: new LabIcon({ name: `jupyter-slots:${name}-wait`, svgstr })
+    now: new LabIcon({ name: `jupyter-slots:size-${name}`, svgstr }),
+    wait: new LabIcon({ name: `jupyter-slots:size-${name}-wait`, svgstr })
   };
 }
 

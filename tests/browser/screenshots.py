@@ -143,8 +143,9 @@ def shared_site(camera, folder):
         camera.take(lab, "cluster")
         lab.page.close()
 
-        lab = visit("operator", height=760)
+        lab = visit("operator", height=820)
         lab.command("application:close-all")
+        lab.command("application:toggle-left-area")  # its workspace had that closed already
         lab.command("slots:manage")
         screens = Screens(lab.page)
         screens.row("student-07").get_by_role("button", name="Edit").click()

@@ -86,6 +86,9 @@ export function Picker({ panel, link, session, asleep }: IPickerProps): JSX.Elem
           select={size => edit({ ...draft, ...size })}
         />
       )}
+      {panel && link && session && me.preload && (
+        <Preload panel={panel} chosen={link.choice.preload} session={session} />
+      )}
       <div className="jp-Slots-options" role="radiogroup" aria-label={trans.__('Size')}>
         {presets.map(option => (
           <Option
@@ -165,9 +168,6 @@ export function Picker({ panel, link, session, asleep }: IPickerProps): JSX.Elem
           {trans.__('New notebook')}
         </Action>
       </div>
-      {panel && link && session && me.preload && (
-        <Preload panel={panel} chosen={link.choice.preload} session={session} />
-      )}
     </div>
   );
 }

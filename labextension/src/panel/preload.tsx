@@ -1,3 +1,4 @@
+import { ICodeCellModel } from '@jupyterlab/cells';
 import { NotebookPanel } from '@jupyterlab/notebook';
 import React from 'react';
 
@@ -75,7 +76,10 @@ export function Preload({ panel, chosen, session }: IProps): JSX.Element | null 
       </Action>
     );
   }
-  return leading.length && !imports.length
+  const hasRun = [...panel.context.model.cells].some(
+    cell => (cell as ICodeCellModel).executionCount
+  );
+  return leading.length && !hasRun && session.status === 'RUNNING'
     ? row('', trans.__('Once the imports at the top have run, you can have slow ones preloaded.'))
     : null;
 }
