@@ -124,7 +124,7 @@ def test_no_file_of_the_agent_holds_a_variable_or_the_key(site, caplog):
     plan = site.launch(variables={"TOKEN": secret})
     assert site.evaluate(plan, "import os; print(os.environ['TOKEN'][:8])") == secret[:8]
     files = [*site.state.rglob("*"), *site.shared_folder(plan).parent.rglob("*")]
-    stored = b"".join(path.read_bytes() for path in files if path.is_file()).decode()
+    stored = b"".join(path.read_bytes() for path in files if path.is_file()).decode("latin-1")
     assert plan.kernel_id in stored
     for hidden in (secret, plan.key):
         assert hidden not in stored + caplog.text + repr(site.said)
