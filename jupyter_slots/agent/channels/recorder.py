@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections import deque
+from contextlib import suppress
 from pathlib import Path
 
 import zmq
@@ -191,3 +192,22 @@ class Recorder:
                     if one.version <= mark and not (one.saved or one.missed or one.is_open):
                         one.saved = True
                         (record.touch if one.display_ids else record.release)(one)
+
+
+def mark_absence(path: Path, generation: int) -> None:
+    """Mark a gap in the cells that ran when the last agent stopped listening. It blocks.
+
+    A recorder does so too, but a kernel that has died meanwhile gets none.
+    """
+    record = OutputRecord()
+    journal = Journal(path, record)
+    with suppress(OSError):
+        journal.load()
+        everything = record.executions.values()
+        unheard = [one for one in everything if one.is_open and one.generation == generation]
+        for execution in unheard:
+            execution.missed = True
+            execution.mark_gap()
+            record.changed(execution)
+        if unheard:
+            journal.flush()

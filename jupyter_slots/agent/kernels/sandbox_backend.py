@@ -12,6 +12,7 @@ from ...core.plan import KernelPlan
 from ...core.shells import ShellTicket
 from ...core.slots import MEM, ZERO
 from ..channels.api_relay import ApiRelay
+from ..channels.recorder import mark_absence
 from ..devices import Grant
 from ..runtimes.folder import API_SOCKET_NAME
 from ..runtimes.kernel_process import KernelProcess, ProcessState
@@ -72,8 +73,11 @@ class SandboxBackend(Backend):
         return status.record.kind == "interactive" and not answered
 
     async def prepare(self) -> Exit | None:
-        status = self.status
+        status, record = self.status, self.status.record
         try:
+            if status.adopted and not (record.exit or record.end):
+                journal = self._services.logs.journal_path(record.kernel_id)
+                await asyncio.to_thread(mark_absence, journal, record.generation)
             supervisor = await self._find_supervisor()
             supervisor.listeners.add(status.changed.set)
             if status.adopted and not self._host:

@@ -12,6 +12,9 @@ import pytest
 
 from jupyter_slots.core.errors import ConflictError
 from jupyter_slots.core.messages import Forget, Heartbeat, Phase, Run, Stop
+from jupyter_slots.core.outputs import marks
+from jupyter_slots.core.outputs.journal import Journal
+from jupyter_slots.core.outputs.record import OutputRecord
 from jupyter_slots.core.statuses import Cause
 from tests.agent.harness import containers_of, is_running, until_exists
 from tests.agent.piped import PipedSite
@@ -205,3 +208,23 @@ def test_only_a_kernel_watched_from_its_start_is_known_to_be_unused(site):
     site.leave()
     site.start()
     assert not unused(spare)
+
+
+def test_a_cell_whose_kernel_died_while_the_agent_was_away_has_a_gap_in_the_journal(make_site):
+    def executions():
+        Journal(site.state / f"logs/{plan.kernel_id}.outputs", record := OutputRecord()).load()
+        return [one for one in record.executions.values() if one.is_open and one.pieces]
+
+    site = make_site(runtime="process")
+    plan = site.launch()
+    with site.client(plan) as client:
+        kernel = psutil.Process(int(client.run("import os, time; os.getpid()")))
+        wait_for(lambda: plan.kernel_id in site.all(Heartbeat)[-1].activity)
+        client.send("print('heard', flush=True); time.sleep(600)")
+        wait_for(executions)
+    site.leave()
+    kernel.kill()
+    wait_for((site.shared_folder(plan) / f"{plan.kernel_id}.0.exit").exists)
+    site.start()
+    site.reach(plan, Phase.EXITED)
+    assert marks.is_gap(executions()[0].pieces[-1].output)
