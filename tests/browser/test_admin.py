@@ -57,7 +57,7 @@ def test_an_admin_sets_up_a_class_and_sees_each_effect_first(bench, server, visi
     lab = visit(server).go()
     cards = lab.page.locator(".jp-LauncherCard")
     own, stock = (cards.filter(has_text=name) for name in ("Manage the Site", "Text File"))
-    expect(own).to_have_css("width", f"{stock.bounding_box()['width']:g}px")  # and not a size's
+    expect(own).to_have_css("width", stock.evaluate("card => getComputedStyle(card).width"))
     screens = Screens(lab.page).open("Manage the Site")
     expect(screens.row("ann")).to_contain_text(MARKUP)
 
