@@ -17,7 +17,7 @@ from typing import Any, Iterator
 from .patching import patched
 
 
-class Stream:
+class KeptStream:
     """Stands for `sys.stdout` or `sys.stderr`, so that a module's log still reaches the cell."""
 
     def __init__(self, name: str) -> None:
@@ -39,7 +39,7 @@ class Notebook:
         self._is_pretending = False
         self._ipython = sys.modules["IPython"]
         self._shell = self._make_shell()
-        self._streams = {name: Stream(name) for name in ("stdout", "stderr")}
+        self._streams = {name: KeptStream(name) for name in ("stdout", "stderr")}
 
     def follow_kernel(self) -> None:
         """Have the streams that modules kept lead to the kernel's, once it has made them."""
