@@ -179,8 +179,7 @@ class StandIn:
 
     def fail_died(self, text: str) -> bool:
         """As `fail_all`, for a process that has died and been detached from."""
-        cell = next((cell for cell in self._running.values() if cell.is_cell), None)
-        if cell and self._was_cut_off:
+        if self._was_cut_off and (cell := self._running_cell()):
             self._sockets.mark_gap(_CUT_OFF, cell)
         return self.fail_all("KernelDied", text)
 
@@ -199,7 +198,7 @@ class StandIn:
 
     def tell(self, text: str, *, once_per_server: bool = False) -> None:
         self._notes[text] = once_per_server
-        if cell := next((cell for cell in self._running.values() if cell.is_cell), None):
+        if cell := self._running_cell():
             self._say_notes(cell)
 
     def retract(self, text: str) -> None:
@@ -297,6 +296,9 @@ class StandIn:
                 self._sockets.say(text, cell)
             if once_per_server:
                 _said_in_this_server.add(text)
+
+    def _running_cell(self) -> KernelMessage | None:
+        return next((request for request in self._running.values() if request.is_cell), None)
 
     def _probe(self) -> None:
         if self._upstream and self._heard != _ANSWERED:

@@ -7,7 +7,7 @@ import site
 import sys
 from contextlib import suppress
 from importlib.machinery import all_suffixes
-from typing import Iterable
+from typing import Collection
 
 INSTALL_MARKS = (".pth", ".dist-info", ".egg-info", ".egg-link", "customize.py")
 
@@ -50,8 +50,10 @@ class Freshness:
         return [*map(_stamp, paths)], modules_in(folder, self.packages), same
 
 
-def modules_in(folder: str, names: Iterable[str]) -> list[str]:
+def modules_in(folder: str, names: Collection[str]) -> list[str]:
     """Those of the names that a notebook in this folder would import from there."""
+    if not names:  # most kernels preload nothing, and their folder may be large or remote
+        return []
     try:
         present = set(os.listdir(folder))
     except OSError:
