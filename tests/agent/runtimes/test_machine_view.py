@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import tempfile
 from pathlib import Path
 
 import pytest
@@ -10,19 +9,23 @@ import pytest
 from jupyter_slots.core.plan import Mount
 from jupyter_slots.core.sizes import MIB
 from tests.agent.harness import is_running, until_exists
-from tests.testbed.machine import need_root, run
+from tests.testbed.machine import MissingPart, need_root, run
 from tests.waiting import wait_for
 
 
 @pytest.fixture
 def top_level():
-    """A new folder at the machine's root, which is a file system of its own, as /net may be."""
+    """A folder at the machine's root, which is a file system of its own, as /net may be.
+
+    It is not a new one, since that would put the spares of every other test out of date.
+    """
     need_root("mount a folder")
-    folder = Path(tempfile.mkdtemp(prefix="slots-test-", dir="/"))
+    usual = (Path(name) for name in ("/mnt", "/media", "/srv"))
+    if not (folder := next((one for one in usual if one.is_dir() and not os.listdir(one)), None)):
+        raise MissingPart("needs /mnt, /media or /srv to be empty")
     run("mount", "--make-shared", "-t", "tmpfs", "tmpfs", folder)
     yield folder
     run("umount", "--recursive", "--lazy", folder)
-    folder.rmdir()
 
 
 def test_a_disk_that_is_mounted_later_is_seen(docker_site, top_level):
