@@ -164,6 +164,8 @@ class Sleep(Message):
     reason: str = ""
     report: SleepReport | None = None
     woken_by: str | None = None
+    loaded_by: str | None = None
+    """The last session to load it whole, which deletes the files at its first cell."""
     warned: bool = False
     """Its owner has been told that it will expire."""
 

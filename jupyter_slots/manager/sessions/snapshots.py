@@ -157,7 +157,13 @@ class Snapshots:
             session.spec = session.spec.model_copy(update={"agent": slept.agent})
             self._sessions.notify(session, Notice(id="wakes-elsewhere", text=text))
             self._lifecycle.end(session, Cause.NO_ROOM, text, requeue=True)
-        elif text := _describe_waking(slept.sleep, wake, kernel.agent):
+            return
+        if _is_whole(wake):
+            slept.sleep = slept.sleep.model_copy(update={"loaded_by": session.id})
+            self._sessions.touch(slept)
+        elif wake.outcome == "missing" and (earlier := slept.sleep.loaded_by):
+            self._use_up(slept, earlier)  # its client's word of that never came
+        if text := _describe_waking(slept.sleep, wake, kernel.agent):
             self._sessions.notify(session, Notice(id="woken", text=text))
 
     def release(self, waker: SessionRow) -> None:
@@ -166,12 +172,16 @@ class Snapshots:
         report = waker.kernels[0].report if waker.kernels and waker.started_at else None
         if not (slept and slept.sleep and slept.sleep.state is SnapshotState.ASLEEP and report):
             return
-        if report.wake and report.wake.outcome == "loaded" and not report.wake.failed:
-            self._change(slept, SnapshotState.WOKEN, f"Session {waker.id[:8]} has woken it.")
-            self.delete_files(slept)
+        if report.wake and _is_whole(report.wake):
+            self._use_up(slept, waker.id)
         else:
             reason = f"It was woken only in part. {_how_to_restore(slept.sleep)}"
             self._change(slept, SnapshotState.KEPT, reason)
+
+    def _use_up(self, slept: SessionRow, waker_id: str) -> None:
+        if slept.sleep and slept.sleep.state is SnapshotState.ASLEEP:
+            self._change(slept, SnapshotState.WOKEN, f"Session {waker_id[:8]} has woken it.")
+            self.delete_files(slept)
 
     # Deleting.
 
@@ -230,6 +240,10 @@ class Snapshots:
         if waker is None or sleep.state is not SnapshotState.ASLEEP:
             return None
         return waker if waker.status is not Status.TERMINATING or waker.requeue else None
+
+
+def _is_whole(wake: WakeReport) -> bool:
+    return wake.outcome == "loaded" and not wake.failed
 
 
 def _life(session: SessionRow) -> float:

@@ -227,6 +227,23 @@ def test_a_waking_takes_the_old_size_and_ends_the_snapshot_once_its_client_has_i
     assert list(bench.client.sessions(asleep=True)) == []
 
 
+def test_a_snapshot_that_its_waker_used_up_is_not_kept_though_no_client_said_so(bench):
+    agent, session = start(bench)
+    slept = put_to_sleep(bench, session)
+    woken = bench.until(wake(bench, slept), "RUNNING")
+    bench.client.cancel(woken.id)
+    bench.until(woken, "TERMINATED")
+
+    agent.wake = {"outcome": "missing"}  # the waker deleted the files at its first cell
+    again = bench.until(wake(bench, slept), "RUNNING")
+    assert again.notices[0].text == (
+        "This is a new kernel, without the variables that were saved. "
+        f"Session {woken.id[:8]} has woken it."
+    )
+    bench.client.change_session(again.id, SessionChange(woken=True))
+    assert (state(bench, slept), list(bench.client.sessions(asleep=True))) == ("woken", [])
+
+
 @pytest.mark.parametrize("report", [{"outcome": "missing"}, None], ids=["no files", "older agent"])
 def test_it_wakes_where_it_slept_if_another_machine_cannot_load_it(bench, report):
     _, session = start(bench)
