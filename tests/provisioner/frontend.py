@@ -95,7 +95,7 @@ class Frontend:
         self.session = uuid.uuid4().hex
         self.exchanges = defaultdict(Exchange)
 
-    def request(self, kind, content=None, channel="shell", parent=None, **header):
+    def request(self, kind, content=None, channel="shell", parent=None, metadata=None, **header):
         header |= {
             "msg_id": uuid.uuid4().hex,
             "msg_type": kind,
@@ -104,9 +104,8 @@ class Frontend:
             "version": "5.3",
             "date": "2026-01-01T00:00:00Z",
         }
-        self._send(
-            channel, dict(zip(PARTS, [header, parent or {}, {}, content or {}], strict=True))
-        )
+        parts = [header, parent or {}, metadata or {}, content or {}]
+        self._send(channel, dict(zip(PARTS, parts, strict=True)))
         return self.exchanges[header["msg_id"]]
 
     def start(self, code, *, header=None, **options):

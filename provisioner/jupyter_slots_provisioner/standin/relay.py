@@ -9,7 +9,7 @@ from jupyter_slots.core.channels import OWN_USERNAME, Endpoint, TunnelEndpoint
 from .answers import KernelInfo
 from .audience import Audience
 from .cell_progress import CellProgress
-from .frames import Frames, KernelMessage
+from .frames import Frames, Json, KernelMessage
 from .held_requests import HeldRequests
 from .loop import Loop
 from .recording import Recording
@@ -21,9 +21,13 @@ from .upstream import DirectUpstream, Receiver, ResigningUpstream, Upstream
 NOT_RUN = "This cell was waiting, and did not run."
 
 _CUT_OFF = "The connection broke before this kernel ended, so some output may have been lost here."
-_END_UNHEARD = "This cell ran before its kernel went to sleep, but its end was not heard."
+_END_UNHEARD = (
+    "This cell ended before its kernel went to sleep, but its last output was lost, "
+    "with any error that it raised."
+)
 _FATE_UNKNOWN = "This cell may or may not have run before its kernel went to sleep."
 _PROBE_AGAIN = 0.005  # seconds, times the number of probes so far
+_SUCCESS: Json = {"status": "ok", "execution_count": None, "payload": [], "user_expressions": {}}
 _ANSWERED = {"reply", "idle"}
 
 _said_in_this_server: set[str] = set()
@@ -153,8 +157,13 @@ class StandIn:
         self._subshells.on_sleep()
         sent, self._running = list(self._running.values()), {}
         ran, unknown, unbegun = self._progress.sort(sent, last_run, unsent)
+        self.recording.on_loss([*ran, *unknown])
         for request in ran:
-            self._fail([request], "ConnectionLost", _END_UNHEARD)
+            if request.notebook_cell:  # a saved error would say that it had failed
+                self._sockets.mark_gap(_END_UNHEARD, request)
+                self._sockets.reply(request, _SUCCESS)
+            else:
+                self._fail([request], "ConnectionLost", _END_UNHEARD)
         self._fail(unknown, "ConnectionLost", _FATE_UNKNOWN)
         self.recording.on_take_back(unbegun)
         self.held.put_back(unbegun)

@@ -8,13 +8,16 @@ import stat
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from unittest.mock import ANY
+from unittest.mock import ANY, MagicMock
 
 import pytest
 import zmq
 
 from jupyter_slots.client.choices import Choice
 from jupyter_slots.core.errors import ConflictError, SlotsError
+from jupyter_slots.core.outputs.execution import Execution, RunState
+from jupyter_slots.core.outputs.journal import Journal
+from jupyter_slots.core.outputs.record import OutputRecord
 from jupyter_slots_provisioner import cell_messages
 from jupyter_slots_provisioner.standin import held_requests
 from tests.provisioner.scripted import Console, ScriptedManager
@@ -295,6 +298,36 @@ def test_an_end_is_worded_from_its_cause(manager, connect, fields, said):
     console.until(lambda: cell.display)
     manager.say("TERMINATED", "It is the manager's reason.", **fields)
     assert console.finish(cell).reply["evalue"] == said
+
+
+@pytest.mark.parametrize(
+    "metadata", [{"cellId": "a", "deletedCells": []}, {}], ids=["notebook", "script"]
+)
+def test_a_cell_whose_end_was_not_heard_before_a_sleep_is_fetched_from_the_agent(
+    manager, connect, monkeypatch, short_tmp, metadata
+):
+    console, held = connect(), HeldCell(short_tmp, before="print('heard', flush=True)")
+    manager.run_kernel()
+    cell = console.start(held.code, header={"metadata": metadata})
+    console.until(lambda: cell.stdout)
+    [id] = (id for id, exchange in console.exchanges.items() if exchange is cell)
+
+    whole = Execution(id, held.code, state=RunState.DONE, started="0")
+    whole.write("stdout", "heard\nunheard\n")
+    (theirs := OutputRecord()).add(whole)
+    Journal(file := short_tmp / "journal", theirs).flush()
+    journal = file.read_text().partition("\n")[2]
+    client = MagicMock(session=lambda _: manager.view)
+    client.outputs = lambda _, offset: MagicMock(text=journal[offset:], next_offset=len(journal))
+    monkeypatch.setattr("jupyter_slots.client.outputs.notebook.Client", lambda: client)
+    snapshot = {"state": "asleep", "reason": "", "size": 1, "last_request": id}
+    manager.say("TERMINATED", "It went to sleep.", snapshot=snapshot, cause="stopped")
+
+    console.finish(cell)
+    ours = wait_for(lambda: console.provisioner._life.standin.recording.record.executions.get(id))
+    wait_for(lambda: [p.output.get("text") for p in ours.pieces] == ["heard\nunheard\n"], 10)
+    assert "its last output was lost" in (cell.display if metadata else cell.error)
+    assert cell.status == ("ok" if metadata else "error")
 
 
 def test_notices_and_a_lost_machine_are_told_once(manager, connect):
