@@ -139,7 +139,11 @@ def test_a_kernels_web_port_opens_for_its_owner_alone(hub):
     hub.call("DELETE", f"/user/alice/api/kernels/{notebook.kernel_id}")
 
 
-@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL], ids=["cleanly", "killed"])
+@pytest.mark.parametrize(
+    "how",
+    [pytest.param(signal.SIGTERM, marks=pytest.mark.slow), signal.SIGKILL],
+    ids=["cleanly", "killed"],
+)
 def test_nothing_is_lost_when_the_service_and_then_the_hub_restart(hub, how):
     ensure_server(hub, "alice")
     notebook = hub.notebook("alice")

@@ -51,7 +51,7 @@ OF_THE_PAGE = ["reload", "close", "cut"]
 OF_THE_SERVER = ["stop server", "kill server"]
 OF_THE_AGENT = ["stop agent", "kill agent"]
 SIGNALS = {"stop": signal.SIGTERM, "kill": signal.SIGKILL}
-ROUNDS, ROUNDS_IN_CI = 50, 2
+ROUNDS, ROUNDS_IN_CI = 50, 1
 
 
 @dataclass

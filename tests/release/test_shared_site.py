@@ -52,7 +52,12 @@ UNTIL_GO = "echo begun; until [ -e ~/go ]; do sleep 0.05; done; echo ended"
 INSTALLED = {"environment": "installed"}
 
 
-@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.postgres)])
+@pytest.fixture(
+    params=[
+        pytest.param("sqlite", marks=pytest.mark.slow),
+        pytest.param("postgresql", marks=pytest.mark.postgres),
+    ]
+)
 def site(request, folder, docker_host, kernel_image, old):
     """The release's manager and agent."""
     need_root("run kernels as other users")
