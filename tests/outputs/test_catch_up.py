@@ -6,6 +6,7 @@ import pytest
 
 from jupyter_slots.client.outputs import catch_up
 from jupyter_slots.core.errors import NotFoundError, UnauthenticatedError, UnavailableError
+from jupyter_slots.core.outputs import marks
 from jupyter_slots.core.outputs.collector import Collector
 from jupyter_slots.core.outputs.execution import Execution, RunState
 from jupyter_slots.core.outputs.journal import Journal
@@ -20,6 +21,7 @@ class Scene:
 
     def __init__(self, folder):
         self.agent, self.status, self.error = Agent(), "RUNNING", None
+        self.snapshot = None
         self.agent.collector = Collector(self.agent.record, keeps_updates=True)
         self.journal = Journal(folder / "journal", self.agent.record)
         self.theirs = self.agent.run()
@@ -36,7 +38,7 @@ class Scene:
     def session(self, id):
         about = {"name": "", "kind": "interactive", "user": "u", "slots": {}, "version": 1}
         kernels = [Kernel(id="k", agent="a", slots={}, phase="RUNNING")]
-        about |= {"kernels": kernels, "created_at": datetime.now(UTC)}
+        about |= {"kernels": kernels, "created_at": datetime.now(UTC), "snapshot": self.snapshot}
         return Session(id=id, status=self.status, reason="Its machine was lost.", **about)
 
     def outputs(self, id, offset):
@@ -79,6 +81,17 @@ def test_a_cell_on_a_lost_machine_ends_and_gets_its_outputs_if_that_returns(scen
     assert scene.ours.pieces[-1].output["evalue"] == "Its machine was lost."
     scene.error = None
     assert scene.read() == ("done", "all")
+
+
+@pytest.mark.parametrize("error", [None, UnavailableError], ids=["agent is there", "agent is away"])
+def test_cells_whose_kernel_went_to_sleep_neither_died_nor_failed_to_run(scene, monkeypatch, error):
+    monkeypatch.setattr(catch_up, "_PATIENCE", -1)
+    scene.record.add(queued := Execution("queued", session="s", behind=True))
+    scene.status, scene.error = "TERMINATED", error
+    scene.snapshot = {"state": "asleep", "reason": "", "size": 1}
+    scene._catch_up.read()
+    assert (scene.ours.state, shown(scene.ours)) == ("done", f"<[{marks.LOST}]>")
+    assert (queued.state, shown(queued)) == ("done", f"<[{marks.UNKNOWN}]>")
 
 
 def test_a_display_is_still_updated_after_a_gap(scene):

@@ -147,7 +147,7 @@ class CatchUp:
                 elif any(one.is_open for one in self._mirror.executions.values()):
                     execution.finish(RunState.NOT_RUN)  # it was queued behind the one that died
                 self._give_up(execution)
-            elif session is None or execution.id in passed:
+            elif session is None or execution.id in passed or _has_slept(session):
                 self._give_up(execution)
 
     def _end_for_now(self, session: Session) -> None:
@@ -156,7 +156,7 @@ class CatchUp:
             for execution in self.behind if session.status.finished else []:
                 if execution.is_open:
                     execution.mark_gap(marks.LOST if execution.started else marks.UNKNOWN)
-                    if execution.started:
+                    if execution.started and not _has_slept(session):
                         _fail(execution, session.reason)
                     execution.finish(RunState.DONE)
                     self._record.changed(execution)
@@ -179,11 +179,18 @@ def _fail(execution: Execution, cause: str) -> None:
     execution.finish(RunState.DONE)
 
 
+def _has_slept(session: Session) -> bool:
+    """A kernel sleeps only between cells, so one that is still open has ended unheard."""
+    return session.status.finished and bool(session.snapshot and session.snapshot.state.was_saved)
+
+
 def _describe_end(session: Session, generation: int) -> str | None:
-    """Why this process of the session is gone, if it is."""
+    """Why this process of the session has died, if it has."""
     kernel = session.kernels[0] if session.kernels else None
     if kernel and kernel.generation > generation:
         return "The kernel was restarted while this cell ran."
+    if _has_slept(session):
+        return None
     if session.status.finished or kernel is None:
         return session.reason
     return kernel.exit.message if kernel.exit else None
