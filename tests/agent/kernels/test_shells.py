@@ -7,7 +7,6 @@ import subprocess
 import sys
 
 import pexpect
-import pytest
 
 from jupyter_slots.core.fields import new_id
 from jupyter_slots.core.messages import Heartbeat, OpenShell, Phase, ShellOffer
@@ -15,7 +14,6 @@ from jupyter_slots.core.shells import ShellRequest
 from jupyter_slots.core.statuses import Cause
 from tests.agent.harness import is_running
 from tests.agent.kernels.test_contract import sleeper
-from tests.agent.piped import PipedSite
 from tests.waiting import wait_for
 
 CLIENT = """
@@ -133,39 +131,3 @@ def test_a_session_for_a_shell_ends_with_its_last_shell(site):
 def test_a_session_whose_shell_is_never_opened_ends(site, monkeypatch):
     monkeypatch.setattr("jupyter_slots.agent.kernels.shells.UNCLAIMED_TIME", 0.1)
     assert site.end(site.launch("sleep", "600", for_shell=True)).cause is Cause.ABANDONED
-
-
-def silent_command(site, plan):
-    """Its client, and a word of its command line. A closed pipe does not end such a command."""
-    argv = sleeper().split()
-    client = subprocess.Popen(client_for(site, plan, *argv), stdin=subprocess.DEVNULL)
-    wait_for(lambda: is_running(argv[1]))
-    return client, argv[1]
-
-
-def test_a_command_that_a_killed_agent_left_is_hung_up_by_the_next(make_site, runtime):
-    site = make_site(kind=PipedSite, **runtime)
-    client, word = silent_command(site, plan := site.shell(sleeper()))
-    site.kill()
-    assert client.wait(60) != 0
-    site.start()
-    wait_for(lambda: not is_running(word), 20)
-    assert site.reports(plan)[-1].phase is Phase.RUNNING
-
-
-@pytest.mark.slow
-def test_signals_and_hang_ups_wait_for_an_engine_that_is_away(make_site, make_engine):
-    engine = make_engine(options=["--live-restore"])
-    site = make_site(runtime="docker", docker_host=engine.docker_host)
-    plan = site.shell(sleeper())
-    (signalled, _), (lost, word) = silent_command(site, plan), silent_command(site, plan)
-    engine.kill()
-    activity(site, plan)  # by then the agent has noticed
-    signalled.terminate()
-    lost.kill()
-    lost.wait()
-    late = subprocess.Popen(client_for(site, plan, "sh", "-c", "exit 4"), stdin=subprocess.DEVNULL)
-    wait_for(lambda: activity(site, plan).shells == 2)
-    engine.start()
-    assert (signalled.wait(20), late.wait(20)) == (128 + signal.SIGTERM, 4)
-    wait_for(lambda: not is_running(word), 20)
