@@ -171,8 +171,8 @@ class ProcessRuntime(Runtime):
 
 
 def _prepare_child(adopt_orphans: Callable[[], object] | None) -> None:
-    # An agent that a script started with `&` ignores these, and no shell could undo that.
-    for number in (signal.SIGINT, signal.SIGQUIT):
+    # An agent that was started with `&` or `nohup` ignores some, and no shell could undo that.
+    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
         signal.signal(number, signal.SIG_DFL)
     if adopt_orphans:
         adopt_orphans()

@@ -22,7 +22,7 @@ def silent_command(site, plan):
 
 
 def test_a_command_that_a_killed_agent_left_is_hung_up_by_the_next(make_site, runtime):
-    site = make_site(kind=PipedSite, **runtime)
+    site = make_site(kind=PipedSite, prefix=["nohup"], **runtime)
     client, word = silent_command(site, plan := site.shell(sleeper()))
     site.kill()
     assert client.wait(60) != 0
