@@ -12,6 +12,14 @@ from .frames import Frames, Json, KernelMessage
 from .loop import Loop
 from .upstream import Receiver
 
+CELL_SUCCEEDED: Json = {
+    "status": "ok",
+    "execution_count": None,
+    "payload": [],
+    "user_expressions": {},
+}
+"""The reply that is made up for a cell whose end was not heard."""
+
 _MAX_OPEN = 10_000
 _REPLY_LAG = 1.0  # channels are not in step, so a reply may trail its status by this much
 
@@ -224,7 +232,7 @@ class Recovery:
         content |= {"traceback": [], **(request.error or {})}
         if kind == "execute":
             if not request.error:
-                content = {"status": "ok", "payload": [], "user_expressions": {}}
+                content = dict(CELL_SUCCEEDED)
             content["execution_count"] = request.count
         elif kind == "kernel_info" and self._kernel_info:
             content = self._kernel_info

@@ -9,10 +9,11 @@ from jupyter_slots.core.channels import OWN_USERNAME, Endpoint, TunnelEndpoint
 from .answers import KernelInfo
 from .audience import Audience
 from .cell_progress import CellProgress
-from .frames import Frames, Json, KernelMessage
+from .frames import Frames, KernelMessage
 from .held_requests import HeldRequests
 from .loop import Loop
 from .recording import Recording
+from .recovery import CELL_SUCCEEDED
 from .sockets import ClientSockets
 from .subshells import Subshells
 from .tunnel import TunnelUpstream
@@ -27,7 +28,6 @@ _END_UNHEARD = (
 )
 _FATE_UNKNOWN = "This cell may or may not have run before its kernel went to sleep."
 _PROBE_AGAIN = 0.005  # seconds, times the number of probes so far
-_SUCCESS: Json = {"status": "ok", "execution_count": None, "payload": [], "user_expressions": {}}
 _ANSWERED = {"reply", "idle"}
 
 _said_in_this_server: set[str] = set()
@@ -161,7 +161,7 @@ class StandIn:
         for request in ran:
             if request.notebook_cell:  # a saved error would say that it had failed
                 self._sockets.mark_gap(_END_UNHEARD, request)
-                self._sockets.reply(request, _SUCCESS)
+                self._sockets.reply(request, CELL_SUCCEEDED)
             else:
                 self._fail([request], "ConnectionLost", _END_UNHEARD)
         self._fail(unknown, "ConnectionLost", _FATE_UNKNOWN)
