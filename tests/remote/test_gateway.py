@@ -1,5 +1,7 @@
+import asyncio
 import os
 import socket
+import ssl
 
 import pytest
 from hypothesis import given, settings
@@ -134,6 +136,33 @@ def test_nonsense_is_hung_up_on_at_once(start, data):
         connection.sendall(data)
         while connection.recv(4096):
             pass
+
+
+def stall_in_handshake(endpoint):
+    """A connection whose TLS handshake the gateway has answered, and which says no more."""
+    outgoing = ssl.MemoryBIO()
+    with pytest.raises(ssl.SSLWantReadError):
+        tls.pinning_context().wrap_bio(ssl.MemoryBIO(), outgoing).do_handshake()
+    plain = socket.create_connection((endpoint.host, endpoint.port), timeout=8)
+    plain.sendall(outgoing.read())
+    assert plain.recv(1)
+    return plain
+
+
+@pytest.mark.parametrize("cause", ["the agent stops", "too many wait"])
+def test_hanging_up_in_a_handshake_is_no_error(start, loop, monkeypatch, cause):
+    monkeypatch.setattr("jupyter_slots.agent.channels.gateway._MAX_STRANGERS", 1)
+    gateway = start()
+    endpoint = gateway.register(new_id(), 0, NOWHERE, "key", Observer())
+    with stall_in_handshake(endpoint) as stalled:
+        if cause == "the agent stops":
+            loop.call(gateway.close)
+        else:
+            stall_in_handshake(endpoint).close()
+        while stalled.recv(2**16):
+            pass
+    loop.call(asyncio.sleep, 0.01)
+    assert loop.errors == []
 
 
 packets = st.tuples(

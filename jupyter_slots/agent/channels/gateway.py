@@ -115,7 +115,7 @@ class Gateway(Configurable):
         super().__init__(**options)
         self._kernels: dict[str, _RegisteredKernel] = {}
         self._shells: dict[str, _OfferedShell] = {}
-        self._strangers: dict[asyncio.StreamWriter, None] = {}
+        self._strangers: dict[asyncio.Task[Any], None] = {}
         self._server: asyncio.Server | None = None
 
     async def start(self, state_dir: Path, address: str) -> None:
@@ -172,8 +172,8 @@ class Gateway(Configurable):
     async def close(self) -> None:
         if self._server:
             self._server.close()
-        for writer in self._strangers:
-            writer.transport.abort()
+        for stranger in self._strangers:
+            stranger.cancel()
         for kernel_id in list(self._kernels):
             self.unregister(kernel_id, has_ended=False)
 
@@ -223,20 +223,27 @@ class Gateway(Configurable):
         if len(self._strangers) >= _MAX_STRANGERS:
             oldest = next(iter(self._strangers))
             del self._strangers[oldest]
-            oldest.transport.abort()
-        self._strangers[writer] = None
+            oldest.cancel()
+        # A stranger is cancelled, since `start_tls` takes an aborted handshake for a success.
+        task = asyncio.current_task()
+        assert task
+        self._strangers[task] = None
         try:
             async with asyncio.timeout(_GREETING_TIME):
                 plain = writer.get_extra_info("socket")
                 plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                plain.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)  # ports send no ticks
                 await writer.start_tls(self._tls)
                 greeting = await read_greeting(reader)
                 return await self.transport(greeting), greeting
         except SlotsError as error:
             writer.write(tunnel.encode(Kind.REFUSAL, 0, [error.code.encode(), str(error).encode()]))
             raise
+        except asyncio.CancelledError:
+            writer.transport.abort()
+            raise
         finally:
-            self._strangers.pop(writer, None)
+            self._strangers.pop(task, None)
 
     def _check(self, greeting: Greeting) -> _RegisteredKernel:
         if greeting.protocol != tunnel.PROTOCOL:

@@ -70,7 +70,6 @@ class _Stream:
 
     async def serve(self, greeting: Greeting, client: Streams) -> None:
         _, writer = client
-        writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         writer.write(tunnel.encode(Kind.ADMISSION))
         self.clients.add(writer)
         try:
