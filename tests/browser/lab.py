@@ -57,9 +57,9 @@ def lab_server(root, env, *options, **keywords):
 class Lab:
     def __init__(self, page, server):
         self.page, self.server = page, server
-        self.errors, self.sockets = [], []
+        self._logged, self._excuses, self.sockets = [], [], []
         page.add_init_script(HIDE_SPLASH)
-        page.on("pageerror", lambda error: self.errors.append(str(error.stack)))
+        page.on("pageerror", lambda error: self._logged.append(str(error.stack)))
         page.on("console", self._on_console)
         page.on("websocket", lambda socket: self.sockets.append(socket.url))
 
@@ -86,10 +86,15 @@ class Lab:
 
     def _on_console(self, message):
         if message.type == "error":
-            self.errors.append(f"{message.text} ({message.location['url']})")
+            self._logged.append(f"{message.text} ({message.location['url']})")
 
     def excuse(self, words):
-        self.errors[:] = [error for error in self.errors if words not in error]
+        """Allow errors with these words for the whole test, as one may arrive at any time."""
+        self._excuses.append(words)
+
+    @property
+    def errors(self):
+        return [error for error in self._logged if not any(w in error for w in self._excuses)]
 
     def go(self, path="lab"):
         self.page.goto(f"http://127.0.0.1:{self.server.port}/{path}?token={self.server.token}")
