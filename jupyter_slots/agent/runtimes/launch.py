@@ -35,6 +35,8 @@ _WITH_INPUT = """
     command -v -- "$_each" >/dev/null && set -- "$_each" && break
 done
 exec "$@" <&5 5<&-"""
+# `command` keeps the shell alive where a name is one of its read-only ones.
+_EXPORT_EACH = ["eval", 'while [ $# -gt 0 ]; do command export "$1"; shift; done']
 _LAYERS_PYTHON = "\0python"
 """Stands for a path that only the shell knows. No word of a user's can hold a NUL."""
 _SHELL_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
@@ -105,8 +107,7 @@ def _first_steps(
     steps = [[".", f"{sandbox.folder}/launch.sh"], ["begin", sandbox.folder, job]]
     if plan.sees_machine:
         steps.append(["unset", "HOSTNAME", "container"])  # the engine's own
-    # `command` keeps the shell alive where a name is one of its read-only ones.
-    steps += [["command", "export", each] for each, plain in assignments.items() if plain]
+    steps += [["set", "--", *(each for each, plain in assignments.items() if plain)], _EXPORT_EACH]
     runner = torch_limit.command_prefix(sandbox.variables)
     return steps + inherited_steps(plan), runner + (["/usr/bin/env", "--", *odd] if odd else [])
 
@@ -129,7 +130,8 @@ def _log_file(plan: KernelPlan) -> str:
 
 def _script(steps: list[list[str]]) -> str:
     # In braces, the shell has read it all before any step could take from its input.
-    return "{\n" + "\n".join(" ".join(map(_quoted, step)) for step in steps) + "\n}"
+    # A newline would take twelve bytes on its way, and the supervisor reads each byte twice.
+    return "{ " + ";".join(" ".join(map(_quoted, step)) for step in steps) + ";}"
 
 
 def _quoted(word: str) -> str:
