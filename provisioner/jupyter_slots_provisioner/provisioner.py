@@ -35,6 +35,7 @@ T = TypeVar("T")
 
 _MANAGER_TIMEOUT = 5  # seconds that an interrupt or a shutdown waits for the manager's word
 _RESTART_PATIENCE = 15
+_HEAD_START = 0.05  # seconds that a launch in a server waits for its session to be asked for
 _INTERRUPT_DEADLINE = timedelta(seconds=0.5)
 
 
@@ -162,6 +163,9 @@ class SlotsProvisioner(KernelProvisionerBase):
             await self._on_loop(partial(life.launch, self._request, outgrown=outgrown))
             if self._server is None:
                 await self._until_started(life.started)
+            elif watcher := life.watcher:
+                # The rest of the server's work can then overlap the kernel's start, not delay it.
+                await _briefly(watcher.asked, _HEAD_START)
         except BaseException:
             await self.cleanup()
             raise

@@ -29,7 +29,7 @@ from jupyter_slots.core.views import Me, Session
 
 from .adoption import find_earlier, has_died, is_asleep
 from .request import LaunchRequest, size_of
-from .standin.loop import in_thread
+from .standin.loop import in_thread, promise
 
 _GIVE_UP = 30 * 60  # by then the manager ends an unattended session itself
 
@@ -114,6 +114,8 @@ class SessionWatcher:
         self.choice: SpecChoice | None = None
         self.session_id: str | None = None
         self.key = key
+        self.asked: Future[None] = promise()
+        """Comes when the manager has taken the request, or none turns out to be needed."""
         self._client, self._request = client, request
         self._report, self._catch_up = report, catch_up
         self._defer_gpu, self._may_adopt, self._after = defer_gpu, may_adopt, after
@@ -247,7 +249,9 @@ class SessionWatcher:
         try:
             if self._after:
                 wait([self._after])
-            if session := self._open():
+            session = self._open()
+            self.asked.set_result(None)
+            if session:
                 self._follow(session)
         except SlotsError as error:
             self._report(Failed(str(error)))
