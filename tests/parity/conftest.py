@@ -61,7 +61,7 @@ def outside():
             "SSH_AUTH_SOCK": f"{folder}/agent",
             "PORT": str(port),
             "TESTER": str(os.getpid()),
-            "TOP": json.dumps([n for n in os.listdir("/") if not n.startswith("slots-test-")]),
+            "TOP": json.dumps(os.listdir("/")),
             "LOCPATH": f"{folder}/locales",
             "LANG": "de_DE.UTF-8",
             "LC_ALL": "",

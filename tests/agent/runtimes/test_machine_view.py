@@ -53,6 +53,7 @@ def test_root_opens_everybodys_files_as_its_server_does(docker_site):
     assert docker_site.output(f"cat {theirs}") == "figures"
 
 
+@pytest.mark.slow  # It makes a folder in /, so no test of spares may run beside it.
 def test_a_scratch_folder_does_not_cover_the_machines_own(docker_site, request):
     need_root("make /scratch")
     if not os.path.lexists("/scratch"):
