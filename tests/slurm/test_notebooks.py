@@ -26,6 +26,7 @@ def jupyter(login, *options):
         server.stop()
 
 
+@pytest.mark.slow  # It waits out a job's two minutes.
 def test_a_notebook_waits_says_why_and_outlives_its_job_with_its_variables(login, cluster):
     fill = ["-N", "2", "--exclusive", "-t", "30", "-o", "/dev/null", "--wrap", "sleep 900"]
     blocker = cluster.run(cluster.other, "sbatch", "--parsable", *fill).strip()
