@@ -18,7 +18,8 @@ from .placement import LearningPolicy
 STRANDING = 0.8
 ROOM = 0.2
 SCARCITY = 0.5
-DRAINING = 4
+DRAINING = 1
+"""More of it starts large requests a little sooner on a full site, and small ones much later."""
 CLEARS = 0.85
 """The chance that a job ends soon. An agent becomes free for a large request only if all do."""
 FADE = 0.999
